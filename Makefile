@@ -1,0 +1,34 @@
+# Each folder keeps its own targets in a rules.mk. All output goes to target/ and build/.
+CARGO ?= cargo
+BUILD ?= build
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wpedantic -Werror
+
+LIB_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
+SIM_DIR := $(abspath $(BUILD))/simcuda
+LINK_WEIR := -L$(LIB_DIR) -lweir -Wl,-rpath,$(LIB_DIR)
+
+.PHONY: lib sim header test test-rust clean
+
+# Programs ask the loader for the SONAME, which cargo does not create.
+lib:
+	$(CARGO) build --release --locked -p weir-gpu
+	@ln -sf libweir.so $(LIB_DIR)/libweir.so.0
+
+sim:
+	@$(MAKE) --no-print-directory --silent -C c_tests/simcuda BUILD=$(SIM_DIR)
+
+header:
+	cbindgen --quiet --output include/weir.h
+
+test: test-rust
+
+test-rust:
+	$(CARGO) test --workspace --locked
+
+clean:
+	rm -rf $(BUILD) dist
+	$(CARGO) clean
+
+include $(sort $(wildcard */rules.mk c_tests/*/rules.mk))
