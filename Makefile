@@ -20,7 +20,7 @@ sim:
 	@$(MAKE) --no-print-directory --silent -C c_tests/simcuda BUILD=$(SIM_DIR)
 
 header:
-	cbindgen --quiet --output include/weir.h
+	cbindgen --quiet --config cbindgen.toml --output include/weir.h src/ffi/mod.rs
 
 test: test-rust
 

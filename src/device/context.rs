@@ -1,0 +1,175 @@
+//! CUDA contexts, and scopes that leave the thread's context and capture mode as they found them.
+
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUcontext, CUevent, CUstreamCaptureMode};
+
+use super::driver::{Driver, insist};
+use super::gpu::Gpu;
+use super::lock::Lock;
+use super::process;
+use crate::error::Result;
+
+/// A context that Weir makes events or memory in. A primary one is retained while this lives.
+pub struct Context {
+    pub(super) gpu: Gpu,
+    handle: usize,
+    retained: bool,
+    /// Events that the driver refused to destroy.
+    pub(super) orphans: Lock<Vec<usize>>,
+}
+
+/// Contexts that the driver refused to clean up or release, to be tried again.
+static UNRELEASED: Lock<Vec<Context>> = Lock::new(Vec::new());
+
+/// Tries again to give back what the driver refused when it was dropped.
+pub fn release_leftovers() {
+    if process::check_driver().is_ok() {
+        let leftovers = std::mem::take(&mut *UNRELEASED.lock());
+        drop(leftovers);
+    }
+}
+
+impl Context {
+    pub fn primary(gpu: Gpu) -> Result<Arc<Self>> {
+        let mut handle = null_mut();
+        // SAFETY: a place for the result.
+        unsafe { gpu.driver.cuDevicePrimaryCtxRetain(&mut handle, gpu.device) }?;
+        Ok(Arc::new(Self::new(gpu, handle, true)))
+    }
+
+    fn new(gpu: Gpu, handle: CUcontext, retained: bool) -> Self {
+        Self {
+            gpu,
+            handle: handle as usize,
+            retained,
+            orphans: Lock::default(),
+        }
+    }
+
+    /// The context that a caller's stream lives in. One that is not primary cannot be retained.
+    pub(super) fn adopt(&self, handle: CUcontext) -> Result<Arc<Self>> {
+        let driver = self.driver();
+        let mut foreign = Self::new(self.gpu, handle, false);
+        let (mut device, mut flags, mut active) = (0, 0, 0);
+        {
+            let _entered = foreign.enter()?;
+            // SAFETY: a place for the result.
+            unsafe { driver.cuCtxGetDevice(&mut device) }?;
+        }
+        foreign.gpu.device = device;
+        // SAFETY: places for the results.
+        unsafe { driver.cuDevicePrimaryCtxGetState(device, &mut flags, &mut active) }?;
+        if active != 0 {
+            let primary = Self::primary(foreign.gpu)?;
+            if primary.handle == foreign.handle {
+                return Ok(primary);
+            }
+        }
+        Ok(Arc::new(foreign))
+    }
+
+    pub fn gpu(&self) -> Gpu {
+        self.gpu
+    }
+
+    pub(super) fn driver(&self) -> &'static Driver {
+        self.gpu.driver
+    }
+
+    pub(super) fn handle(&self) -> CUcontext {
+        self.handle as CUcontext
+    }
+
+    /// Makes this the thread's context until the result is dropped.
+    pub fn enter(&self) -> Result<Entered> {
+        let (driver, mut current) = (self.driver(), null_mut());
+        // SAFETY: a place for the result.
+        unsafe { driver.cuCtxGetCurrent(&mut current) }?;
+        let pushed = current != self.handle();
+        if pushed {
+            // SAFETY: the context is retained, or is the caller's to keep alive.
+            unsafe { driver.cuCtxPushCurrent_v2(self.handle()) }?;
+        }
+        Ok(Entered {
+            pushed_on: pushed.then_some(driver),
+            thread_bound: PhantomData,
+        })
+    }
+
+    /// Enters the context in relaxed capture mode, where queries and memory calls do not
+    /// invalidate captures in progress, this thread's or another's.
+    pub fn enter_relaxed(&self) -> Result<Relaxed> {
+        let entered = self.enter()?;
+        let driver = self.driver();
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        // SAFETY: `mode` holds a valid mode, and receives the old one.
+        unsafe { driver.cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+        Ok(Relaxed {
+            driver,
+            old_mode: mode,
+            _entered: entered,
+        })
+    }
+
+    /// Waits for all work of the context. No capture in progress survives it.
+    pub fn synchronize(&self) -> Result<()> {
+        let _relaxed = self.enter_relaxed()?;
+        // SAFETY: no arguments.
+        unsafe { self.driver().cuCtxSynchronize() }
+    }
+
+    pub(super) fn destroy_event(&self, event: usize) -> bool {
+        insist(|| {
+            let _entered = self.enter()?;
+            // SAFETY: the event was made in this context, and its one owner is giving it up.
+            unsafe { self.driver().cuEventDestroy_v2(event as CUevent) }
+        })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if process::check_driver().is_err() || !self.retained {
+            return;
+        }
+        let mut orphans = std::mem::take(&mut *self.orphans.lock());
+        orphans.retain(|&event| !self.destroy_event(event));
+        // SAFETY: this gives up the reference that `primary` took.
+        let release = || unsafe { self.driver().cuDevicePrimaryCtxRelease_v2(self.gpu.device) };
+        if !(orphans.is_empty() && insist(release)) {
+            let again = Self::new(self.gpu, self.handle(), true);
+            *again.orphans.lock() = orphans;
+            UNRELEASED.lock().push(again);
+        }
+    }
+}
+
+pub struct Entered {
+    pushed_on: Option<&'static Driver>,
+    thread_bound: PhantomData<*const ()>,
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        if let Some(driver) = self.pushed_on {
+            // SAFETY: pops what `enter` pushed on this thread, into a place for it.
+            insist(|| unsafe { driver.cuCtxPopCurrent_v2(&mut null_mut()) });
+        }
+    }
+}
+
+pub struct Relaxed {
+    driver: &'static Driver,
+    old_mode: u32,
+    _entered: Entered,
+}
+
+impl Drop for Relaxed {
+    fn drop(&mut self) {
+        // SAFETY: the mode is the one that the driver gave.
+        insist(|| unsafe { (self.driver).cuThreadExchangeStreamCaptureMode(&mut self.old_mode) });
+    }
+}

@@ -1,0 +1,94 @@
+//! CUDA events.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUevent, CUevent_flags};
+
+use super::context::{Context, Relaxed};
+use super::driver::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, finished};
+use super::process;
+use super::stream::Stream;
+use crate::error::{Kind, Result};
+
+pub struct Event {
+    context: Arc<Context>,
+    handle: usize,
+}
+
+impl Event {
+    /// An event that only marks a place in a stream, and is cheap to record.
+    pub fn untimed(context: &Arc<Context>) -> Result<Self> {
+        Self::new(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    pub fn timed(context: &Arc<Context>) -> Result<Self> {
+        Self::new(context, CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn new(context: &Arc<Context>, flags: CUevent_flags) -> Result<Self> {
+        let (_entered, mut handle) = (context.enter()?, null_mut());
+        // SAFETY: a place for the result.
+        unsafe { context.driver().cuEventCreate(&mut handle, flags as u32) }?;
+        Ok(Self {
+            context: context.clone(),
+            handle: handle as usize,
+        })
+    }
+
+    fn raw(&self) -> CUevent {
+        self.handle as CUevent
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    /// `stream` must be of the event's context, and not capturing.
+    #[inline]
+    pub fn record(&self, stream: Stream) -> Result<()> {
+        // SAFETY: a live event and a live stream.
+        let record = || unsafe { (self.context.driver()).cuEventRecord(self.raw(), stream.raw()) };
+        // Most threads have a context, so asking first would be a wasted call.
+        match stream.within(&self.context, record) {
+            Err(e)
+                if matches!(
+                    e.kind(),
+                    Kind::Driver(INVALID_CONTEXT | CONTEXT_IS_DESTROYED)
+                ) =>
+            {
+                let _entered = self.context.enter()?;
+                record()
+            }
+            result => result,
+        }
+    }
+
+    pub fn has_passed(&self, _: &Relaxed) -> Result<bool> {
+        // SAFETY: a live event.
+        finished(unsafe { self.context.driver().cuEventQuery(self.raw()) })
+    }
+
+    /// Blocks until the event has passed.
+    pub fn wait(&self) -> Result<()> {
+        let _relaxed = self.context.enter_relaxed()?;
+        // SAFETY: a live event.
+        unsafe { self.context.driver().cuEventSynchronize(self.raw()) }
+    }
+
+    /// Milliseconds from `start` to this event. Both are timed, of one context, and have passed.
+    pub fn milliseconds_since(&self, start: &Self, _: &Relaxed) -> Result<f32> {
+        let (driver, mut elapsed) = (self.context.driver(), 0.0);
+        // SAFETY: live events, and a place for the result.
+        unsafe { driver.cuEventElapsedTime(&mut elapsed, start.raw(), self.raw()) }?;
+        Ok(elapsed)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if process::check_driver().is_ok() && !self.context.destroy_event(self.handle) {
+            self.context.orphans.lock().push(self.handle);
+        }
+    }
+}

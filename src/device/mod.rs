@@ -1,0 +1,11 @@
+//! Everything outside the library: the CUDA driver, the operating system and the host process.
+//! What this module exports is safe to call.
+
+pub mod context;
+pub mod driver;
+pub mod event;
+pub mod gpu;
+pub mod lock;
+pub mod name;
+pub mod process;
+pub mod stream;

@@ -1,0 +1,152 @@
+//! The life of the host process: when the driver may no longer be called, and which locks must
+//! be at rest when it forks.
+
+use std::cell::{Cell, UnsafeCell};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use super::lock::{Guard, Holdable, Lock};
+use crate::error::{Error, Result};
+
+const UNTOUCHED: u8 = 0;
+const STARTED: u8 = 1;
+const EXITING: u8 = 2;
+const FORKED: u8 = 3;
+
+static DRIVER_STATE: AtomicU8 = AtomicU8::new(UNTOUCHED);
+
+/// Whether this is the child of a process that had started the driver. The locks of GPU handles
+/// may then be held by threads that no longer exist, so those handles must not be entered.
+#[inline]
+pub fn inherited_driver() -> bool {
+    DRIVER_STATE.load(Relaxed) == FORKED
+}
+
+/// Fails once the process is exiting, and in the child of a process that had started the driver.
+#[inline]
+pub fn check_driver() -> Result<()> {
+    match DRIVER_STATE.load(Relaxed) {
+        UNTOUCHED | STARTED => Ok(()),
+        state => Err(driver_gone(state)),
+    }
+}
+
+#[cold]
+fn driver_gone(state: u8) -> Error {
+    Error::unavailable(match state {
+        FORKED => {
+            "CUDA cannot be used in a child that was forked after it had started; \
+                   use a host pool there, or start the child with exec"
+        }
+        _ => "CUDA cannot be used any more: the process is exiting",
+    })
+}
+
+/// To be called before the first call of the driver.
+pub(super) fn driver_starting() {
+    watch_forks();
+    let _ = DRIVER_STATE.compare_exchange(UNTOUCHED, STARTED, Relaxed, Relaxed);
+}
+
+/// To be called after `cuInit`: exit handlers run last to first, so ours precedes the driver's.
+pub(super) fn driver_started() {
+    extern "C" fn exiting() {
+        let _ = DRIVER_STATE.compare_exchange(STARTED, EXITING, Relaxed, Relaxed);
+    }
+    at_exit(exiting);
+}
+
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the library is never unloaded, so the handler's code stays.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Something that a forked child goes on using.
+pub trait ForkSafe: Send + Sync {
+    /// Visits the locks to hold across a fork, outermost first, and the same ones each time.
+    /// No holder of one may be inside the driver, or waiting for a lock of an older watched object.
+    fn locks(&self, visit: &mut dyn FnMut(&dyn Holdable));
+
+    /// Runs in the child, alone, once all locks are free again.
+    fn forked(&self) {}
+}
+
+static WATCHED: Lock<Vec<Weak<dyn ForkSafe>>> = Lock::new(Vec::new());
+
+type Paused = (
+    Guard<'static, Vec<Weak<dyn ForkSafe>>>,
+    Vec<Arc<dyn ForkSafe>>,
+);
+
+thread_local! {
+    // Without a destructor, so that an exiting thread can still fork.
+    static PAUSED: ManuallyDrop<Cell<Option<Paused>>> = const { ManuallyDrop::new(Cell::new(None)) };
+}
+
+/// Keeps `object` usable across forks for as long as it lives. Call it with no watched lock held.
+pub fn watch(object: Weak<dyn ForkSafe>) {
+    watch_forks();
+    let mut watched = WATCHED.lock();
+    if watched.len() == watched.capacity() {
+        watched.retain(|object| object.strong_count() > 0);
+    }
+    watched.push(object);
+}
+
+fn watch_forks() {
+    static ONCE: Once = Once::new();
+    extern "C" fn register() {
+        // SAFETY: the library is never unloaded, so the handlers' code stays.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    }
+    ONCE.run(register);
+}
+
+extern "C" fn before_fork() {
+    let watched = WATCHED.lock();
+    let objects: Vec<_> = watched.iter().filter_map(Weak::upgrade).collect();
+    for object in &objects {
+        object.locks(&mut |lock| lock.hold());
+    }
+    PAUSED.with(|paused| paused.set(Some((watched, objects))));
+}
+
+fn resume() -> Vec<Arc<dyn ForkSafe>> {
+    let Some((_watched, objects)) = PAUSED.with(|paused| paused.take()) else {
+        return Vec::new();
+    };
+    for object in &objects {
+        // SAFETY: `before_fork` held these same locks on this thread.
+        object.locks(&mut |lock| unsafe { lock.release() });
+    }
+    objects
+}
+
+extern "C" fn in_parent() {
+    resume();
+}
+
+extern "C" fn in_child() {
+    if DRIVER_STATE.load(Relaxed) != UNTOUCHED {
+        DRIVER_STATE.store(FORKED, Relaxed);
+    }
+    resume().iter().for_each(|object| object.forked());
+}
+
+/// `pthread_once`, which unlike Rust's `Once` starts over in a child forked halfway through.
+pub struct Once(UnsafeCell<libc::pthread_once_t>);
+
+// SAFETY: the cell is only ever given to `pthread_once`, which is made for concurrent use.
+unsafe impl Sync for Once {}
+
+impl Once {
+    pub const fn new() -> Self {
+        Self(UnsafeCell::new(libc::PTHREAD_ONCE_INIT))
+    }
+
+    pub fn run(&'static self, routine: extern "C" fn()) {
+        // SAFETY: the control word is initialised, and never moves.
+        unsafe { libc::pthread_once(self.0.get(), routine) };
+    }
+}

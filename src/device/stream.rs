@@ -1,0 +1,117 @@
+//! What the driver knows of a caller's stream.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUstream, CUstreamCaptureStatus};
+
+use super::context::{Context, Relaxed};
+use super::driver::{CAPTURE_IMPLICIT, finished};
+use crate::error::{Kind, Result};
+
+/// A stream handle, which the caller keeps alive during the call. It is not an identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capture {
+    None,
+    Active,
+    /// The capture has failed, but has not been ended.
+    Invalidated,
+    /// The legacy stream, which cannot be touched while a blocking stream captures.
+    Implicit,
+}
+
+impl Stream {
+    pub const LEGACY: Self = Self(0);
+    pub const PER_THREAD: Self = Self(2);
+    pub const ANY: Self = Self(usize::MAX);
+
+    /// NULL and `cudaStreamLegacy` become the same stream.
+    #[inline]
+    pub fn from_handle(handle: usize) -> Self {
+        Self(if handle == 1 { 0 } else { handle })
+    }
+
+    pub fn handle(self) -> usize {
+        self.0
+    }
+
+    pub(super) fn raw(self) -> CUstream {
+        self.0 as CUstream
+    }
+
+    /// Whether the handle means a stream of whichever context is current.
+    #[inline]
+    pub(super) fn is_default(self) -> bool {
+        self.0 <= Self::PER_THREAD.0
+    }
+
+    /// Runs `call` where a default stream's handle means `context`'s.
+    #[inline]
+    pub(super) fn within<T>(
+        self,
+        context: &Context,
+        call: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let _entered = self.is_default().then(|| context.enter()).transpose()?;
+        call()
+    }
+
+    #[inline]
+    pub fn capture(self, context: &Context) -> Result<Capture> {
+        const NONE: u32 = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32;
+        const ACTIVE: u32 = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE as u32;
+        let mut status = NONE;
+        // SAFETY: a live stream, and a place for the result.
+        let ask = || unsafe {
+            context
+                .driver()
+                .cuStreamIsCapturing(self.raw(), &mut status)
+        };
+        match self.within(context, ask) {
+            Ok(()) if status == NONE => Ok(Capture::None),
+            Ok(()) if status == ACTIVE => Ok(Capture::Active),
+            Ok(()) => Ok(Capture::Invalidated),
+            Err(error) if error.kind() == Kind::Driver(CAPTURE_IMPLICIT) => Ok(Capture::Implicit),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Unique for the life of the process. Asking invalidates a capture on the stream.
+    #[inline]
+    pub fn id(self, context: &Context) -> Result<u64> {
+        let mut id = 0;
+        // SAFETY: a live stream, and a place for the result.
+        let ask = || unsafe { context.driver().cuStreamGetId(self.raw(), &mut id) };
+        self.within(context, ask)?;
+        Ok(id)
+    }
+
+    /// The context in which events for this stream must be made: one of `known`, whose first is
+    /// the default streams', or else a new one.
+    pub fn context<'a>(
+        self,
+        known: impl IntoIterator<Item = &'a Arc<Context>>,
+    ) -> Result<Arc<Context>> {
+        let mut known = known.into_iter().peekable();
+        let home = *known.peek().expect("the default streams' context");
+        if self.is_default() {
+            return Ok(home.clone());
+        }
+        let (_entered, mut handle) = (home.enter()?, null_mut());
+        // SAFETY: a live stream, and a place for the result.
+        unsafe { home.driver().cuStreamGetCtx(self.raw(), &mut handle) }?;
+        match known.find(|context| context.handle() == handle) {
+            Some(context) => Ok(context.clone()),
+            None => home.adopt(handle),
+        }
+    }
+
+    /// Whether all work queued so far is done. The stream must not be capturing.
+    pub fn is_idle(self, context: &Context, _: &Relaxed) -> Result<bool> {
+        // SAFETY: a live stream.
+        finished(unsafe { context.driver().cuStreamQuery(self.raw()) })
+    }
+}

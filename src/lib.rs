@@ -1,0 +1,17 @@
+//! Weir: a GPU memory pool and kernel profiler. Its only interface is the C API in [`ffi`].
+//!
+//! Each module imports only from those listed after it in `docs/architecture.md`.
+#![deny(unsafe_code)]
+#![allow(dead_code, unused_imports)]
+
+#[allow(unsafe_code)]
+mod device;
+mod dtype;
+mod error;
+#[allow(unsafe_code)]
+mod ffi;
+mod options;
+mod stats;
+mod text;
+
+pub use ffi::*;

@@ -1,0 +1,75 @@
+//! Counters per pool, tag and device: numbers only.
+
+mod ledger;
+
+pub use ledger::{Ledger, Writers, ledger};
+
+/// A figure and the highest that it has been.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Level {
+    pub now: u64,
+    pub peak: u64,
+}
+
+impl Level {
+    #[inline]
+    pub fn add(&mut self, bytes: u64) {
+        self.now += bytes;
+        self.peak = self.peak.max(self.now);
+    }
+
+    #[inline]
+    pub fn subtract(&mut self, bytes: u64) {
+        self.now -= bytes;
+    }
+
+    pub fn reset_peak(&mut self) {
+        self.peak = self.now;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub allocs: u64,
+    pub frees: u64,
+    pub ooms: u64,
+}
+
+impl Counts {
+    pub fn live_blocks(&self) -> u64 {
+        self.allocs - self.frees
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.allocs += other.allocs;
+        self.frees += other.frees;
+        self.ooms += other.ooms;
+    }
+}
+
+/// The figures of one pool, tag or device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    pub allocated: Level,
+    pub reserved: Level,
+    pub counts: Counts,
+}
+
+impl Stats {
+    #[inline]
+    pub fn count_alloc(&mut self, bytes: u64) {
+        self.allocated.add(bytes);
+        self.counts.allocs += 1;
+    }
+
+    #[inline]
+    pub fn count_free(&mut self, bytes: u64) {
+        self.allocated.subtract(bytes);
+        self.counts.frees += 1;
+    }
+
+    pub fn reset_peaks(&mut self) {
+        self.allocated.reset_peak();
+        self.reserved.reset_peak();
+    }
+}
