@@ -1,0 +1,1 @@
+"""Weir's benchmarks. See README.md."""

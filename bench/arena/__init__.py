@@ -1,0 +1,1 @@
+"""Builds the peers, runs the measurements and reports them."""

@@ -1,0 +1,61 @@
+/* Weir with default options, loaded with dlopen from the library that $WEIR_LIB names.
+ * With $WEIR_ARENA_ATTACH set, each stream is attached before its first allocation. */
+#include "contender.h"
+
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { OUT_OF_MEMORY = 2 };
+
+static void *library, *pool;
+static uint32_t (*pool_alloc)(void *pool, size_t bytes, void *stream, void **block);
+static uint32_t (*pool_free)(void *pool, void *block, void *stream);
+static uint32_t (*attach)(void *pool, void *stream);
+
+static void *symbol(const char *name) {
+    void *found = library ? dlsym(library, name) : NULL;
+    if (found) return found;
+    fprintf(stderr, "weir: no %s; $WEIR_LIB must name libweir.so\n", name);
+    exit(1);
+}
+
+static void require(uint32_t status) {
+    if (status == 0) return;
+    const char *(*last_error)(void) = symbol("weir_last_error");
+    fprintf(stderr, "weir: %s\n", last_error());
+    abort();
+}
+
+int contender_open(int device) {
+    const char *path = getenv("WEIR_LIB");
+    library = path ? dlopen(path, RTLD_NOW) : NULL;
+    pool_alloc = symbol("weir_pool_alloc");
+    pool_free = symbol("weir_pool_free");
+    if (getenv("WEIR_ARENA_ATTACH")) attach = symbol("weir_pool_attach_stream");
+    uint32_t (*create)(const char *, const char *, void **) = symbol("weir_pool_create");
+    char name[32];
+    snprintf(name, sizeof name, "cuda:%d", device);
+    require(create(name, NULL, &pool));
+    return 0;
+}
+
+void *contender_alloc(size_t bytes, void *stream) {
+    static _Thread_local void *attached;
+    if (attach && stream && stream != attached) require(attach(pool, attached = stream));
+    void *block;
+    uint32_t status = pool_alloc(pool, bytes, stream, &block);
+    if (status == OUT_OF_MEMORY) return NULL;
+    require(status);
+    return block;
+}
+
+void contender_free(void *ptr, size_t bytes, void *stream) {
+    require(pool_free(pool, ptr, stream));
+}
+
+void contender_close(void) {
+    uint32_t (*destroy)(void *) = symbol("weir_pool_destroy");
+    require(destroy(pool));
+}
