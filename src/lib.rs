@@ -11,6 +11,8 @@ mod error;
 #[allow(unsafe_code)]
 mod ffi;
 mod options;
+mod profiler;
+mod report;
 mod stats;
 mod text;
 

@@ -103,6 +103,8 @@ functions! {
     cuCtxSynchronize();
     cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+    cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    cuStreamDestroy_v2(stream: CUstream);
     cuStreamGetId(stream: CUstream, id: *mut u64);
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
     cuStreamQuery(stream: CUstream);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 
-use super::context::{Context, Relaxed};
+use super::context::{Context, Entered, Relaxed};
 use super::driver::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, finished};
 use super::process;
 use super::stream::Stream;
@@ -36,7 +36,7 @@ impl Event {
         })
     }
 
-    fn raw(&self) -> CUevent {
+    pub(super) fn raw(&self) -> CUevent {
         self.handle as CUevent
     }
 
@@ -64,6 +64,12 @@ impl Event {
         }
     }
 
+    /// [`Self::record`], for a caller that has entered the event's context.
+    pub fn record_in(&self, stream: Stream, _: &Entered) -> Result<()> {
+        // SAFETY: a live event and a live stream.
+        unsafe { (self.context.driver()).cuEventRecord(self.raw(), stream.raw()) }
+    }
+
     pub fn has_passed(&self, _: &Relaxed) -> Result<bool> {
         // SAFETY: a live event.
         finished(unsafe { self.context.driver().cuEventQuery(self.raw()) })
@@ -74,14 +80,6 @@ impl Event {
         let _relaxed = self.context.enter_relaxed()?;
         // SAFETY: a live event.
         unsafe { self.context.driver().cuEventSynchronize(self.raw()) }
-    }
-
-    /// Milliseconds from `start` to this event. Both are timed, of one context, and have passed.
-    pub fn milliseconds_since(&self, start: &Self, _: &Relaxed) -> Result<f32> {
-        let (driver, mut elapsed) = (self.context.driver(), 0.0);
-        // SAFETY: live events, and a place for the result.
-        unsafe { driver.cuEventElapsedTime(&mut elapsed, start.raw(), self.raw()) }?;
-        Ok(elapsed)
     }
 }
 

@@ -2,6 +2,7 @@
 //! What this module exports is safe to call.
 
 pub mod context;
+pub mod cupti;
 pub mod driver;
 pub mod event;
 pub mod gpu;
@@ -9,3 +10,5 @@ pub mod lock;
 pub mod name;
 pub mod process;
 pub mod stream;
+pub mod system;
+pub mod timing;

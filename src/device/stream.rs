@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUstream, CUstreamCaptureStatus};
 
-use super::context::{Context, Relaxed};
+use super::context::{Context, Entered, Relaxed};
 use super::driver::{CAPTURE_IMPLICIT, finished};
 use crate::error::{Kind, Result};
 
@@ -61,16 +61,21 @@ impl Stream {
 
     #[inline]
     pub fn capture(self, context: &Context) -> Result<Capture> {
+        self.within(context, || self.ask_capture(context))
+    }
+
+    /// [`Self::capture`], for a caller that has entered `context`.
+    pub fn capture_in(self, context: &Context, _: &Entered) -> Result<Capture> {
+        self.ask_capture(context)
+    }
+
+    #[inline]
+    fn ask_capture(self, context: &Context) -> Result<Capture> {
         const NONE: u32 = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32;
         const ACTIVE: u32 = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE as u32;
         let mut status = NONE;
         // SAFETY: a live stream, and a place for the result.
-        let ask = || unsafe {
-            context
-                .driver()
-                .cuStreamIsCapturing(self.raw(), &mut status)
-        };
-        match self.within(context, ask) {
+        match unsafe { (context.driver()).cuStreamIsCapturing(self.raw(), &mut status) } {
             Ok(()) if status == NONE => Ok(Capture::None),
             Ok(()) if status == ACTIVE => Ok(Capture::Active),
             Ok(()) => Ok(Capture::Invalidated),

@@ -5,11 +5,13 @@
 mod arguments;
 mod dtype;
 mod guard;
+mod profiler;
 mod status;
 mod system;
 mod types;
 
 pub use dtype::*;
+pub use profiler::*;
 pub use status::*;
 pub use system::*;
 pub use types::*;

@@ -1,0 +1,198 @@
+//! Spans on the host's clock.
+//!
+//! Each thread keeps its spans in one of several tables, which has a lock of its own and which it
+//! shares only when there are more threads than tables. Tables are locked before the results.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::budget::Budget;
+use super::nesting::{Chain, Nesting};
+use super::recorder::Recorder;
+use super::results::{NameId, Results};
+use super::slots::{Handle, Slots, TABLES};
+use super::thread::Thread;
+use super::watch::MemoryWatch;
+use crate::device::lock::{Holdable, Lock};
+use crate::device::process::{self, ForkSafe};
+use crate::device::system::monotonic_ns;
+use crate::error::Result;
+use crate::report::profile::Memory;
+
+struct Span {
+    name: NameId,
+    thread: Thread,
+    memory: Memory,
+}
+
+struct Table {
+    slots: Slots<Span>,
+    nesting: Nesting,
+    /// The threads that have open spans here.
+    chains: Vec<(Thread, Chain)>,
+    recorder: Recorder,
+    /// The last begin or end. An end reads the clock before it locks, and may be overtaken.
+    latest_ns: i64,
+}
+
+/// Neighbouring tables share no cache line, nor the pair of lines that is prefetched together.
+#[repr(align(128))]
+struct Padded(Lock<Table>);
+
+pub struct HostClock {
+    tables: [Padded; TABLES],
+    results: Arc<Lock<Results>>,
+    watch: MemoryWatch,
+    origin_ns: i64,
+    /// Slots that no table has.
+    spare: AtomicUsize,
+    most_per_table: usize,
+}
+
+impl HostClock {
+    pub const BYTES: usize = size_of::<Self>() + TABLES * Recorder::BYTES;
+    pub const BYTES_PER_NAME: usize = TABLES * Recorder::BYTES_PER_NAME;
+    /// With a quarter more for the old copy of a table that is growing.
+    pub const BYTES_PER_SPAN: usize =
+        (Slots::<Span>::BYTES_PER_SPAN + Nesting::BYTES_PER_SPAN + size_of::<(Thread, Chain)>())
+            * 5
+            / 4;
+
+    pub fn new(budget: &Budget, results: Arc<Lock<Results>>, watch: MemoryWatch) -> Arc<Self> {
+        let table = |number| Table {
+            slots: Slots::new(number),
+            nesting: Nesting::default(),
+            chains: Vec::new(),
+            recorder: Recorder::default(),
+            latest_ns: 0,
+        };
+        let clock = Arc::new(Self {
+            tables: std::array::from_fn(|number| Padded(Lock::new(table(number)))),
+            results,
+            watch,
+            origin_ns: monotonic_ns(),
+            spare: AtomicUsize::new(budget.spans),
+            most_per_table: budget.spans_per_track,
+        });
+        process::watch(Arc::<Self>::downgrade(&clock));
+        clock
+    }
+
+    #[inline]
+    pub fn begin(&self, name: &[u8]) -> Handle {
+        let thread = Thread::current();
+        let lock = &self.tables[thread.table()].0;
+        let mut guard = lock.lock();
+        if guard.slots.room() == 0 && !self.grow(&mut guard) {
+            if guard.slots.capacity() < self.most_per_table {
+                drop(guard);
+                self.shrink_all();
+                guard = lock.lock();
+            }
+            if guard.slots.room() == 0 && !self.grow(&mut guard) {
+                guard.recorder.count_dropped(name, &self.results);
+                return Handle::NONE;
+            }
+        }
+        let table = &mut *guard;
+        let (slot, handle) = table.slots.insert(Span {
+            name: table.recorder.id(name, &self.results),
+            thread,
+            memory: self.watch.sample(),
+        });
+        let chain = table.chain_of(thread).unwrap_or_else(|| {
+            table.chains.push((thread, Chain::EMPTY));
+            table.chains.len() - 1
+        });
+        table.latest_ns = table.latest_ns.max(self.now_ns());
+        (table.nesting).open(&mut table.chains[chain].1, slot, table.latest_ns);
+        handle
+    }
+
+    #[inline]
+    pub fn end(&self, handle: Handle) -> Result<()> {
+        let now_ns = self.now_ns();
+        let mut guard = self.tables[handle.table()].0.lock();
+        let table = &mut *guard;
+        let Some(slot) = table.slots.end(handle)? else {
+            return Ok(());
+        };
+        let span = table.slots.remove(slot);
+        let chain = table.chain_of(span.thread).expect("an open span's thread");
+        table.latest_ns = table.latest_ns.max(now_ns);
+        let closed = (table.nesting).close(&mut table.chains[chain].1, slot, table.latest_ns);
+        if table.chains[chain].1.is_empty() {
+            table.chains.swap_remove(chain);
+        }
+        let memory = [span.memory, self.watch.sample()];
+        let place = (span.name, span.thread.number());
+        table.recorder.add(place, closed, memory, &self.results);
+        self.watch.unlock_and_log(guard, span.name, &self.results);
+        Ok(())
+    }
+
+    /// Brings the results up to date.
+    pub fn flush(&self) {
+        for table in &self.tables {
+            table.0.lock().recorder.flush(&self.results);
+        }
+    }
+
+    pub fn clear(&self) {
+        let mut tables = self.tables.each_ref().map(|table| table.0.lock());
+        for table in &mut tables {
+            table.slots.drain(drop);
+            table.nesting.clear();
+            table.chains.clear();
+            table.recorder = Recorder::default();
+        }
+        self.results.lock().clear();
+    }
+
+    #[inline]
+    fn now_ns(&self) -> i64 {
+        monotonic_ns() - self.origin_ns
+    }
+
+    /// Says whether the table has room now.
+    #[cold]
+    fn grow(&self, table: &mut Table) -> bool {
+        let capacity = table.slots.capacity();
+        let wanted = capacity.max(16).min(self.most_per_table - capacity);
+        let take = |spare: usize| Some(spare.saturating_sub(wanted));
+        let spare = self.spare.fetch_update(Relaxed, Relaxed, take);
+        table.slots.grow(wanted.min(spare.unwrap_or(0)));
+        table.nesting.set_capacity(table.slots.capacity());
+        if table.slots.room() == 0 {
+            table.slots.reclaim_void();
+        }
+        table.slots.room() > 0
+    }
+
+    /// Takes back what tables keep from busier times.
+    #[cold]
+    fn shrink_all(&self) {
+        for table in &self.tables {
+            let table = &mut *table.0.lock();
+            let freed = table.slots.shrink();
+            table.nesting.set_capacity(table.slots.capacity());
+            table.chains.shrink_to(table.slots.capacity());
+            self.spare.fetch_add(freed, Relaxed);
+        }
+    }
+}
+
+impl Table {
+    #[inline]
+    fn chain_of(&self, thread: Thread) -> Option<usize> {
+        self.chains.iter().position(|chain| chain.0 == thread)
+    }
+}
+
+impl ForkSafe for HostClock {
+    fn locks(&self, visit: &mut dyn FnMut(&dyn Holdable)) {
+        self.tables.iter().for_each(|table| visit(&table.0));
+        visit(&*self.results);
+    }
+}

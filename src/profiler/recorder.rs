@@ -1,0 +1,76 @@
+//! The way from a clock to the results. It takes their lock only for a new name or a full batch,
+//! so threads that time spans at once seldom meet.
+
+use super::nesting::Closed;
+use super::results::{NAME_BYTES, NameId, Names, OTHER_SPANS, Results};
+use crate::device::lock::Lock;
+use crate::report::profile::{Memory, Slice, Source};
+use crate::text::cut;
+
+const BATCH: usize = 64;
+
+#[derive(Default)]
+pub struct Recorder {
+    ids: Names,
+    batch: Vec<Slice>,
+}
+
+impl Recorder {
+    pub const BYTES: usize = BATCH * size_of::<Slice>();
+    /// The map is at least 7/16 full.
+    pub const BYTES_PER_NAME: usize = 58;
+
+    #[inline]
+    pub fn id(&mut self, name: &[u8], results: &Lock<Results>) -> NameId {
+        match self.ids.get(name) {
+            Some(&id) => id,
+            None => self.look_up(name, results),
+        }
+    }
+
+    #[cold]
+    fn look_up(&mut self, name: &[u8], results: &Lock<Results>) -> NameId {
+        let name = cut(name, NAME_BYTES);
+        let mut results = results.lock();
+        let Some(id) = results.id(Source::Span, &name) else {
+            return OTHER_SPANS;
+        };
+        self.ids.insert(results.name(id).clone(), id);
+        id
+    }
+
+    pub fn count_dropped(&mut self, name: &[u8], results: &Lock<Results>) {
+        let id = self.id(name, results);
+        results.lock().count_dropped(id, 1);
+    }
+
+    #[inline]
+    pub fn add(
+        &mut self,
+        (entry, track): (NameId, u64),
+        closed: Closed,
+        memory: [Memory; 2],
+        results: &Lock<Results>,
+    ) {
+        self.batch.push(Slice {
+            entry,
+            track,
+            begin_ns: closed.begin_ns,
+            ns: closed.ns,
+            self_ns: closed.self_ns,
+            memory,
+        });
+        if self.batch.len() == BATCH {
+            self.flush(results);
+        }
+    }
+
+    #[inline(never)]
+    pub fn flush(&mut self, results: &Lock<Results>) {
+        if !self.batch.is_empty() {
+            let mut results = results.lock();
+            self.batch.iter().for_each(|slice| results.add(slice));
+            self.batch.clear();
+        }
+    }
+}
