@@ -10,10 +10,18 @@ mod dtype;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
+mod heap;
 mod options;
+mod order;
+mod pages;
+mod pool;
 mod profiler;
 mod report;
+mod span;
 mod stats;
 mod text;
 
 pub use ffi::*;
+
+/// A quick map, for keys that no outsider chooses.
+type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

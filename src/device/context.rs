@@ -121,6 +121,14 @@ impl Context {
         unsafe { self.driver().cuCtxSynchronize() }
     }
 
+    /// What the driver says is free on the GPU. It is no promise.
+    pub fn free_bytes(&self) -> Result<u64> {
+        let (_relaxed, mut free, mut total) = (self.enter_relaxed()?, 0, 0);
+        // SAFETY: places for the results.
+        unsafe { self.driver().cuMemGetInfo_v2(&mut free, &mut total) }?;
+        Ok(free as u64)
+    }
+
     pub(super) fn destroy_event(&self, event: usize) -> bool {
         insist(|| {
             let _entered = self.enter()?;

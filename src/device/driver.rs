@@ -26,13 +26,16 @@ const STUB_LIBRARY: u32 = CUresult::CUDA_ERROR_STUB_LIBRARY as u32;
 
 /// Whether the context will never run work again: a sticky error, shutdown, exit or a fork.
 pub fn is_fatal(error: &Error) -> bool {
-    matches!(
-        error.kind(),
-        Kind::Unavailable
-            | Kind::Driver(
+    match error.kind() {
+        Kind::Unavailable => process::check_driver().is_err(),
+        Kind::Driver(code) => {
+            matches!(
+                code,
                 4 | 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911
             )
-    )
+        }
+        _ => false,
+    }
 }
 
 macro_rules! functions {

@@ -20,6 +20,23 @@ pub enum DeviceName {
 impl DeviceName {
     /// Reads a name, and checks that the GPU that it means exists.
     pub fn parse(text: &str) -> Result<Self> {
+        let name = Self::read(text, Gpu::current_ordinal)?;
+        if let Some(ordinal) = name.gpu() {
+            Gpu::open(ordinal)?;
+            if ordinal as usize >= MAX_GPUS {
+                let message = format!("Weir serves the first {MAX_GPUS} GPUs, not GPU {ordinal}");
+                return Err(Error::unavailable(message));
+            }
+        }
+        Ok(name)
+    }
+
+    /// Reads a name without the driver, so only its kind can be relied on.
+    pub fn parse_offline(text: &str) -> Result<Self> {
+        Self::read(text, || Ok(0))
+    }
+
+    fn read(text: &str, current_gpu: fn() -> Result<u32>) -> Result<Self> {
         let unknown = || {
             Error::invalid(format_args!(
                 "unknown device {}; use \"cuda\", \"cuda:N\", \"pinned\", \"pinned:N\", \"host\" \
@@ -42,13 +59,8 @@ impl DeviceName {
         let ordinal = match number {
             Some(number) if number.starts_with('+') => return Err(unknown()),
             Some(number) => number.parse().map_err(|_| unknown())?,
-            None => Gpu::current_ordinal()?,
+            None => current_gpu()?,
         };
-        Gpu::open(ordinal)?;
-        if ordinal as usize >= MAX_GPUS {
-            let message = format!("Weir serves the first {MAX_GPUS} GPUs, not GPU {ordinal}");
-            return Err(Error::unavailable(message));
-        }
         Ok(on_gpu(ordinal))
     }
 

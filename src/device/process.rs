@@ -62,6 +62,32 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
+/// Tells the live threads apart. The thread that forks keeps its number in the child.
+#[inline]
+pub fn thread_key() -> usize {
+    // SAFETY: no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// The kernel's number for this thread, as `top` and debuggers show it.
+pub fn thread_id() -> u32 {
+    // SAFETY: no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// The time since 1970 as of the kernel's last tick, a few milliseconds ago at most. It costs a
+/// fraction of what the exact time does.
+#[inline]
+pub fn coarse_time() -> std::time::Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: a place for the result.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut time) };
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Something that a forked child goes on using.
 pub trait ForkSafe: Send + Sync {
     /// Visits the locks to hold across a fork, outermost first, and the same ones each time.

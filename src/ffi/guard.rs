@@ -37,12 +37,15 @@ pub fn catch<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 
 #[cold]
 pub fn fail(error: Error) -> weir_status {
-    let text = error.to_string();
-    let length = character_start(text.as_bytes(), MESSAGE_BYTES - 1);
-    let mut message = [0; MESSAGE_BYTES];
-    message[..length].copy_from_slice(&text.as_bytes()[..length]);
-    LAST_ERROR.set(message);
+    set_last_error(error.to_string().as_bytes());
     status_of(error.kind())
+}
+
+pub fn set_last_error(text: &[u8]) {
+    let length = character_start(text, MESSAGE_BYTES - 1);
+    let mut message = [0; MESSAGE_BYTES];
+    message[..length].copy_from_slice(&text[..length]);
+    LAST_ERROR.set(message);
 }
 
 #[cold]

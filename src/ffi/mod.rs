@@ -5,13 +5,23 @@
 mod arguments;
 mod dtype;
 mod guard;
+mod oom;
+mod pool;
+mod pool_output;
 mod profiler;
+mod stats;
 mod status;
 mod system;
+mod tags;
 mod types;
 
 pub use dtype::*;
+pub use oom::*;
+pub use pool::*;
+pub use pool_output::*;
 pub use profiler::*;
+pub use stats::*;
 pub use status::*;
 pub use system::*;
+pub use tags::*;
 pub use types::*;

@@ -2,6 +2,7 @@
 
 use std::ffi::c_char;
 
+use super::arguments::optional_bytes;
 use super::guard;
 use crate::error::Kind;
 
@@ -45,6 +46,17 @@ pub(super) fn status_of(kind: Kind) -> weir_status {
 #[unsafe(no_mangle)]
 pub extern "C" fn weir_last_error() -> *const c_char {
     guard::last_error()
+}
+
+/// For layers on top of this API: makes `message` this thread's last failure. Returns `status`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_last_error_set(
+    status: weir_status,
+    message: *const c_char,
+) -> weir_status {
+    // SAFETY: the caller passes a C string, or NULL.
+    guard::set_last_error(unsafe { optional_bytes(message) }.unwrap_or_default());
+    status
 }
 
 /// "MAJOR.MINOR.PATCH".

@@ -36,6 +36,12 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub const NONE: Self = Self {
+        allocs: 0,
+        frees: 0,
+        ooms: 0,
+    };
+
     pub fn live_blocks(&self) -> u64 {
         self.allocs - self.frees
     }

@@ -1,0 +1,366 @@
+//! Pools: their life, blocks, streams and limits.
+
+use std::ffi::{c_char, c_void};
+use std::sync::Arc;
+
+use super::arguments::{cleared, null, optional_bytes, options, place, reference, string};
+use super::dtype::{shape_of, weir_dtype};
+use super::guard::{catch, fail, guard, silence_panics};
+use super::status::{WEIR_OK, weir_status};
+use super::tags;
+use super::types::{stream_of, weir_stream};
+use crate::device::name::DeviceName;
+use crate::dtype::Dtype;
+use crate::error::{Error, Kind, Result};
+use crate::options::size;
+use crate::pool::{self, Config, Label, Pool};
+
+/// A pool of one device's memory.
+pub struct weir_pool(());
+
+/// Runs `call` on a pool that may be entered. A panic stops the pool for good.
+///
+/// # Safety
+/// `handle` is null or a pool that has not been destroyed.
+#[inline(always)]
+pub(super) unsafe fn with_pool(
+    handle: *const weir_pool,
+    call: impl FnOnce(&Pool) -> Result<()>,
+) -> weir_status {
+    // SAFETY: the contract above; a handle is the address of its `Pool`.
+    let pool = match unsafe { reference(handle.cast::<Pool>(), "pool") } {
+        Ok(pool) if pool.is_usable() => pool,
+        Ok(pool) => return fail(pool.why_unusable()),
+        Err(error) => return fail(error),
+    };
+    match catch(|| call(pool)) {
+        Ok(()) => WEIR_OK,
+        Err(error) => fail_on(pool, error),
+    }
+}
+
+#[cold]
+fn fail_on(pool: &Pool, error: Error) -> weir_status {
+    if error.kind() == Kind::Internal {
+        pool.poison();
+    }
+    fail(error)
+}
+
+/// `with_pool` for calls that are not on a hot path: these also clean up after destroyed pools.
+///
+/// # Safety
+/// As for `with_pool`.
+pub(super) unsafe fn tidy_with_pool(
+    handle: *const weir_pool,
+    call: impl FnOnce(&Pool) -> Result<()>,
+) -> weir_status {
+    // SAFETY: the contract above.
+    unsafe {
+        with_pool(handle, |pool| {
+            pool::reap();
+            call(pool)
+        })
+    }
+}
+
+/// `device` is one of:
+///   "cuda:N"    GPU N, in its primary context. "cuda" is the thread's current GPU, else GPU 0.
+///   "pinned:N"  page-locked host memory, usable from every GPU. "pinned" as for "cuda".
+///   "host"      ordinary memory; needs no driver; streams are ignored.
+///   "virtual"   addresses without memory, placed as on a GPU: try a workload against a card of
+///               `capacity=` bytes. Needs no driver; each such pool is a card of its own.
+/// Asking for a GPU never falls back to the host.
+///
+/// Options are "key=value,key=value", or NULL. Letter case and spaces around them don't matter.
+/// A SIZE is "1.5GiB", "500MB", "4096B" or a share of the device, "80%". A bare number is bytes,
+/// but from 1 to 100 it is refused, since MXNet's users mean a percentage.
+///   name=TEXT      labels the pool in messages and reports.
+///   limit=SIZE     the most that this pool may hold from the device. Default: none.
+///   headroom=SIZE  leave this much of a GPU free for other libraries, by reusing idle memory
+///                  rather than growing. It never fails a request. Default: 1%.
+///   backend=mapped|plain   CUDA virtual memory, or cuMemAlloc, which legacy IPC and libraries
+///                  that cache memory registrations (RDMA, CUDA-aware MPI) need.
+///                  Default: mapped, or plain where the driver cannot map.
+///   peers=on|off   let other GPUs' kernels reach the memory. Default: off, as cudaMallocAsync.
+///   wait=SECONDS   how long a request that would otherwise fail waits for queued frees.
+///                  Default: 30.
+///   capacity=SIZE  the size of a "virtual" device. Default: 1TiB.
+/// $WEIR_POOL_OPTIONS gives defaults for the options of "cuda" pools.
+/// $WEIR_GPU_LIMIT=SIZE caps what all pools of the process hold together on each GPU. It is the
+/// operator's word: no option or call lifts it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_create(
+    device: *const c_char,
+    options: *const c_char,
+    pool: *mut *mut weir_pool,
+) -> weir_status {
+    silence_panics();
+    guard(|| {
+        // SAFETY: the caller passes a place for the result and C strings, or NULLs.
+        let (pool, device, options) = unsafe {
+            (
+                cleared(pool, "pool")?,
+                string(device, "device")?,
+                self::options(options),
+            )
+        };
+        pool::reap();
+        // The device's list of pools owns it until it is destroyed.
+        *pool = Arc::as_ptr(&Pool::create(DeviceName::parse(&device)?, &options)?)
+            .cast_mut()
+            .cast();
+        Ok(())
+    })
+}
+
+/// Checks `device`, `options` and the environment as weir_pool_create would, but does not start
+/// the driver, so it cannot tell whether a GPU exists.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_check_options(
+    device: *const c_char,
+    options: *const c_char,
+) -> weir_status {
+    guard(|| {
+        // SAFETY: the caller passes C strings, or NULLs.
+        let (device, options) = unsafe { (string(device, "device")?, self::options(options)) };
+        Config::read(DeviceName::parse_offline(&device)?, &options).map(drop)
+    })
+}
+
+/// Waits for queued frees and returns the memory; what a graph still holds follows the graph.
+/// With live blocks it fails with WRONG_STATE, names them, and changes nothing. If the driver
+/// fails, so does this, and it can be repeated; in a dead context it succeeds. NULL is fine.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_destroy(pool: *mut weir_pool) -> weir_status {
+    guard(|| {
+        pool::reap();
+        if pool.is_null() {
+            Ok(())
+        } else {
+            pool::destroy(pool.cast())
+        }
+    })
+}
+
+/// The pool's device, with the GPU's number: "cuda:0", "pinned:0", "host" or "virtual". The text
+/// is valid while the pool lives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_device(
+    pool: *const weir_pool,
+    device: *mut *const c_char,
+) -> weir_status {
+    guard(|| {
+        // SAFETY: the caller passes a place for the result and a live pool, or NULLs.
+        let (device, pool) = unsafe {
+            (
+                place(device, "device")?.write(std::ptr::null()),
+                reference(pool.cast::<Pool>(), "pool")?,
+            )
+        };
+        *device = pool.device_text().as_ptr();
+        Ok(())
+    })
+}
+
+/// Reads a SIZE as the options do. A share is of the pool's device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_parse_size(
+    pool: *const weir_pool,
+    text: *const c_char,
+    bytes: *mut usize,
+) -> weir_status {
+    // SAFETY: the caller passes a live pool, a C string and a place for the result, or NULLs.
+    unsafe {
+        with_pool(pool, |pool| {
+            let size = size(string(text, "text")?.trim())?;
+            place(bytes, "bytes")?.write(size.of(pool.device_bytes()) as usize);
+            Ok(())
+        })
+    }
+}
+
+#[cold]
+fn unusual_size(bytes: usize) -> Result<()> {
+    match bytes {
+        0 => Ok(()),
+        _ => Err(Error::invalid(format_args!(
+            "a block of {bytes} bytes is past PTRDIFF_MAX; look for an overflow or a negative size"
+        ))),
+    }
+}
+
+/// Blocks are 256-byte aligned, and their pages never change. 0 bytes gives NULL and WEIR_OK.
+///
+/// Order, as for cudaMallocAsync: work that follows the call on `stream` may use the block, and
+/// work queued before the free, on the free's stream, may go on using it. The caller orders a free
+/// after its allocation. The host may write a pinned block at once. A stream may be destroyed as
+/// soon as the call returns. Weir never calls for one stream to wait for another.
+///
+/// The fit promise, for mapped and host pools outside a capture: a request fails only if it does
+/// not fit, in whole pages, after every page without a live or graph-held block has been put to
+/// use, whichever stream freed it and whichever of the process's pools holds it. A page is
+/// 2 MiB, or larger up to 1/512 of the device or of the limits at creation, whichever is least.
+/// Plain and pinned pools do the same with whole idle segments, which they cannot split.
+///
+/// Graphs need no extra call. A block allocated or freed on a capturing stream stays mapped, and
+/// out of other hands, until some time after that graph and its executables are gone. A block
+/// allocated before a capture and freed after it is the caller's to keep alive. To free in a
+/// capture a block that is older than it, the work queued on the block before must have finished.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_alloc(
+    pool: *mut weir_pool,
+    bytes: usize,
+    stream: weir_stream,
+    ptr: *mut *mut c_void,
+) -> weir_status {
+    // SAFETY: the caller passes a place for the result, or NULL.
+    let Ok(ptr) = (unsafe { cleared(ptr, "ptr") }) else {
+        return fail(null("ptr"));
+    };
+    let alloc = |pool: &Pool| {
+        if bytes as isize <= 0 {
+            return unusual_size(bytes);
+        }
+        let (bytes, stream) = (bytes as u64, stream_of(stream));
+        *ptr = match tags::are_in_use() {
+            false => pool.alloc(bytes, stream)?,
+            true => tags::with_tag(|tag| {
+                pool.alloc_labelled(bytes, stream, &Label { tag, tensor: None })
+            })?,
+        } as *mut c_void;
+        Ok(())
+    };
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { with_pool(pool, alloc) }
+}
+
+/// The same, sized by type and shape, which reports show. A NULL `tag` means the thread's tag.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_alloc_tensor(
+    pool: *mut weir_pool,
+    tag: *const c_char,
+    dtype: weir_dtype,
+    shape: *const i64,
+    ndim: usize,
+    stream: weir_stream,
+    ptr: *mut *mut c_void,
+) -> weir_status {
+    // SAFETY: the caller passes a place for the result, or NULL.
+    let Ok(ptr) = (unsafe { cleared(ptr, "ptr") }) else {
+        return fail(null("ptr"));
+    };
+    let alloc = |pool: &Pool| {
+        // SAFETY: the caller passes a C string and `ndim` extents, or NULLs.
+        let (tag, shape) = unsafe { (optional_bytes(tag), shape_of(shape, ndim)?) };
+        let dtype = Dtype::from_number(dtype)?;
+        let (bytes, tensor) = (dtype.tensor_bytes(shape)? as u64, Some((dtype, shape)));
+        let alloc =
+            |tag: &[u8]| pool.alloc_labelled(bytes, stream_of(stream), &Label { tag, tensor });
+        if bytes > 0 {
+            *ptr = tag.map_or_else(|| tags::with_tag(alloc), alloc)? as *mut c_void;
+        }
+        Ok(())
+    };
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { with_pool(pool, alloc) }
+}
+
+/// NULL is fine. A pointer that is not a live block of this pool is refused. A free that fails
+/// leaves the block live; in a dead context frees succeed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_free(
+    pool: *mut weir_pool,
+    ptr: *mut c_void,
+    stream: weir_stream,
+) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe {
+        if pool
+            .cast::<Pool>()
+            .as_ref()
+            .is_some_and(|pool| ptr.is_null() || pool.is_inherited())
+        {
+            return WEIR_OK;
+        }
+        with_pool(pool, |pool| pool.free(ptr as u64, stream_of(stream)))
+    }
+}
+
+/// Adds an owner: the block lives until one more free, and is ordered after every free's stream.
+/// Only the last free is counted and logged.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_retain(pool: *mut weir_pool, ptr: *mut c_void) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { with_pool(pool, |pool| pool.retain(ptr as u64)) }
+}
+
+/// Work on `stream`, which may be another GPU's, uses the block too. That stream must live until
+/// the block is freed, and cannot be cudaStreamPerThread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_record_stream(
+    pool: *mut weir_pool,
+    ptr: *mut c_void,
+    stream: weir_stream,
+) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe {
+        with_pool(pool, |pool| {
+            pool.record_stream(ptr as u64, stream_of(stream))
+        })
+    }
+}
+
+/// An optional promise, for speed: `stream` will be neither destroyed nor captured until it is
+/// detached. A warm "cuda" pool then makes no driver call for it, as for the default stream.
+/// Attaching twice does nothing. cudaStreamPerThread and WEIR_STREAM_ANY are INVALID_ARGUMENT,
+/// and a capturing stream is WRONG_STATE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_attach_stream(
+    pool: *mut weir_pool,
+    stream: weir_stream,
+) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { with_pool(pool, |pool| pool.attach(stream_of(stream))) }
+}
+
+/// NOT_FOUND if `stream` is not attached. Destroying a pool detaches its streams.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_detach_stream(
+    pool: *mut weir_pool,
+    stream: weir_stream,
+) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { with_pool(pool, |pool| pool.detach(stream_of(stream))) }
+}
+
+/// Waits for queued frees and returns idle memory, until at most `keep_bytes` are held. It never
+/// waits for a capture to end.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_trim(pool: *mut weir_pool, keep_bytes: usize) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { tidy_with_pool(pool, |pool| pool.trim(keep_bytes as u64)) }
+}
+
+/// Trims to fit. If live blocks need more, fails with WRONG_STATE. SIZE_MAX lifts the limit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_set_limit(pool: *mut weir_pool, bytes: usize) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { tidy_with_pool(pool, |pool| pool.set_limit(bytes as u64)) }
+}
+
+/// A request that would succeed now, if nobody else takes memory; within 1% of the device, or two
+/// pages, of the largest. Frees that the device has not got to yet are left out.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_available(
+    pool: *mut weir_pool,
+    bytes: *mut usize,
+) -> weir_status {
+    // SAFETY: the caller passes a live pool and a place for the result, or NULLs.
+    unsafe {
+        tidy_with_pool(pool, |pool| {
+            place(bytes, "bytes")?.write(pool.available()? as usize);
+            Ok(())
+        })
+    }
+}

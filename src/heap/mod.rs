@@ -1,0 +1,304 @@
+//! Which address a block gets: exact best fit over the holes that its stream may use.
+//!
+//! Invariants, checked by `validate`:
+//! - nodes tile each range;
+//! - a hole is in its lane's bins, and a live block in the table;
+//! - no two holes of one lane touch;
+//! - a hole's dirty part lies within it, and a clean hole has none.
+//!
+//! A freed block swallows its clean neighbours, so a single stream sees plain best fit with full
+//! merging. The dirty part remembers what was swallowed, and `lanes.rs` gives it back on demand.
+#![forbid(unsafe_code)]
+
+mod bins;
+mod lanes;
+mod node;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+
+use bins::{Bins, bin_of};
+use node::Nodes;
+pub use node::{Block, Hole, Node, NodeId, State};
+pub use table::Found;
+use table::Table;
+
+use crate::order::{Fence, LaneId};
+use crate::span::Span;
+
+pub struct Heap {
+    nodes: Nodes,
+    /// By lane. A lane past the end has no holes.
+    bins: Vec<Bins>,
+    table: Table,
+    /// The edge node of each range, whose span is the range's.
+    ranges: BTreeMap<u64, NodeId>,
+}
+
+impl Index<NodeId> for Heap {
+    type Output = Node;
+
+    #[inline(always)]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id]
+    }
+}
+
+impl Heap {
+    pub fn new() -> Self {
+        Self {
+            nodes: Nodes::new(),
+            bins: vec![Bins::new()],
+            table: Table::new(),
+            ranges: BTreeMap::new(),
+        }
+    }
+
+    /// Adds addresses that no block may straddle the ends of. Returns their one clean hole.
+    pub fn add_range(&mut self, range: Span) -> NodeId {
+        let edge = self.nodes.add(Node {
+            start: range.start,
+            size: range.size(),
+            ..Node::UNUSED
+        });
+        (self.nodes[edge].prev, self.nodes[edge].next) = (edge, edge);
+        self.ranges.insert(range.start, edge);
+        let hole = self.add_before(edge, range, State::Held);
+        self.enter(hole, Hole::CLEAN);
+        hole
+    }
+
+    /// `hole` must be all of its range.
+    pub fn remove_range(&mut self, hole: NodeId) -> Span {
+        let edge = self.nodes[hole].next;
+        assert!(edge == self.nodes[hole].prev, "the range is in use");
+        self.withdraw(hole);
+        self.nodes.remove(hole);
+        let range = self.nodes[edge].span();
+        self.ranges.remove(&range.start);
+        (self.nodes[edge].prev, self.nodes[edge].next) = (NodeId::NONE, NodeId::NONE);
+        self.nodes.remove(edge);
+        range
+    }
+
+    /// The smallest hole of at least `size` that is clean or `user`'s, and of equals the lowest.
+    #[inline(always)]
+    pub fn best_fit(&self, size: u64, user: LaneId) -> Option<NodeId> {
+        let bins = self.bins.get(user.index());
+        let own = bins.and_then(|bins| bins.best_fit(&self.nodes, size));
+        if user == LaneId::CLEAN || self.bins[0].is_empty() {
+            return own;
+        }
+        self.better_clean_fit(size, own)
+    }
+
+    fn better_clean_fit(&self, size: u64, own: Option<NodeId>) -> Option<NodeId> {
+        match (own, self.bins[0].best_fit(&self.nodes, size)) {
+            (Some(own), Some(clean)) if self.nodes[clean].key() < self.nodes[own].key() => {
+                Some(clean)
+            }
+            (own, clean) => own.or(clean),
+        }
+    }
+
+    /// Makes the first `size` bytes of `hole` a live block.
+    #[inline(always)]
+    pub fn take(&mut self, hole: NodeId, size: u64, block: Block) -> NodeId {
+        let id = self.cut_front(hole, size, State::Live(block));
+        self.table.insert(&mut self.nodes, id);
+        id
+    }
+
+    /// Sets `span`, a part of `hole`, aside. The second result undoes that, through `give`.
+    pub fn claim(&mut self, hole: NodeId, span: Span) -> (NodeId, Hole) {
+        let before = self.nodes[hole].hole().expect("a hole");
+        let part = |span: Span| Hole {
+            dirty: before.dirty.overlap(span),
+            ..before
+        };
+        if span.start > self.nodes[hole].start {
+            let front = self.cut_front(hole, span.start - self.nodes[hole].start, State::Held);
+            self.enter(front, part(self.nodes[front].span()));
+        }
+        (self.cut_front(hole, span.size(), State::Held), part(span))
+    }
+
+    /// Makes a claimed node a live block.
+    pub fn commit(&mut self, claimed: NodeId, block: Block) {
+        self.nodes[claimed].state = State::Live(block);
+        self.table.insert(&mut self.nodes, claimed);
+    }
+
+    #[inline(always)]
+    pub fn find(&self, address: u64) -> Option<Found> {
+        self.table.find(&self.nodes, address)
+    }
+
+    pub fn set_block(&mut self, live: NodeId, block: Block) {
+        self.nodes[live].state = State::Live(block);
+    }
+
+    /// Ends a block's life, but keeps its addresses back until `give`.
+    #[inline(always)]
+    pub fn hold(&mut self, found: Found) -> NodeId {
+        self.table.remove(&mut self.nodes, found);
+        self.nodes[found.id].state = State::Held;
+        found.id
+    }
+
+    /// Makes a held node free after `fence`. Returns the hole that it is now part of.
+    #[inline(always)]
+    pub fn free(&mut self, held: NodeId, fence: Fence) -> NodeId {
+        let dirty = match fence.lane {
+            LaneId::CLEAN => Span::EMPTY,
+            _ => self.nodes[held].span(),
+        };
+        self.give(held, Hole { fence, dirty })
+    }
+
+    /// Makes a held node a hole, merged with the neighbours that its lane may use.
+    #[inline(always)]
+    pub fn give(&mut self, held: NodeId, mut hole: Hole) -> NodeId {
+        let lane = hole.fence.lane;
+        // A clean neighbour may itself have one of this lane's holes behind it.
+        loop {
+            let next = self.nodes[held].next;
+            if !self.nodes[next].is_open_to(lane) || self.swallow(held, next, &mut hole) == lane {
+                break;
+            }
+        }
+        loop {
+            let prev = self.nodes[held].prev;
+            if !self.nodes[prev].is_open_to(lane) || self.swallow(held, prev, &mut hole) == lane {
+                break;
+            }
+        }
+        self.enter(held, hole);
+        held
+    }
+
+    /// Returns the lane that the neighbour had.
+    #[inline(always)]
+    fn swallow(&mut self, id: NodeId, neighbour: NodeId, hole: &mut Hole) -> LaneId {
+        let theirs = self.withdraw(neighbour);
+        hole.fence.tick = hole.fence.tick.max(theirs.fence.tick);
+        hole.dirty = hole.dirty.hull(theirs.dirty);
+        let Node { start, size, .. } = self.nodes[neighbour];
+        self.nodes.remove(neighbour);
+        let node = &mut self.nodes[id];
+        node.start = node.start.min(start);
+        node.size += size;
+        theirs.fence.lane
+    }
+
+    /// Gives the first `size` bytes of a hole the new `state`. Any rest keeps the hole's id.
+    #[inline(always)]
+    fn cut_front(&mut self, id: NodeId, size: u64, state: State) -> NodeId {
+        let mut hole = self.withdraw(id);
+        let node = &mut self.nodes[id];
+        if node.size == size {
+            node.state = state;
+            return id;
+        }
+        let front = Span::at(node.start, size);
+        node.start += size;
+        node.size -= size;
+        hole.dirty = hole.dirty.overlap(node.span());
+        self.enter(id, hole);
+        self.add_before(id, front, state)
+    }
+
+    #[inline(always)]
+    fn add_before(&mut self, next: NodeId, span: Span, state: State) -> NodeId {
+        let prev = self.nodes[next].prev;
+        let id = self.nodes.add(Node {
+            start: span.start,
+            size: span.end - span.start,
+            prev,
+            next,
+            child: [NodeId::NONE; 2],
+            state,
+        });
+        self.nodes[prev].next = id;
+        self.nodes[next].prev = id;
+        id
+    }
+
+    /// Makes the node a hole, and puts it into its lane's bins.
+    #[inline(always)]
+    fn enter(&mut self, id: NodeId, hole: Hole) {
+        let Fence { lane, tick } = hole.fence;
+        let node = &mut self.nodes[id];
+        let (bin, dirty) = (bin_of(node.size), hole.dirty);
+        node.state = State::Hole {
+            bin,
+            lane,
+            tick,
+            dirty,
+        };
+        if lane.index() >= self.bins.len() {
+            self.add_lanes(lane);
+        }
+        self.bins[lane.index()].insert(&mut self.nodes, bin, id);
+    }
+
+    #[cold]
+    fn add_lanes(&mut self, last: LaneId) {
+        self.bins.resize_with(last.index() + 1, Bins::new);
+    }
+
+    /// Takes a hole out of its bins. The caller gives the node its next state.
+    #[inline(always)]
+    fn withdraw(&mut self, id: NodeId) -> Hole {
+        let State::Hole {
+            bin,
+            lane,
+            tick,
+            dirty,
+        } = self.nodes[id].state
+        else {
+            unreachable!("only holes are in bins")
+        };
+        self.bins[lane.index()].remove(&mut self.nodes, bin, id);
+        let fence = Fence { lane, tick };
+        Hole { fence, dirty }
+    }
+
+    /// The holes of one lane that have at least `size`, from the largest down.
+    pub fn holes(&self, lane: LaneId, size: u64) -> impl Iterator<Item = NodeId> {
+        let bins = self.bins.get(lane.index()).into_iter();
+        bins.flat_map(move |bins| bins.descending(&self.nodes, size))
+    }
+
+    /// The holes of every lane that have at least `size`.
+    pub fn all_holes(&self, size: u64) -> impl Iterator<Item = NodeId> {
+        (self.bins.iter()).flat_map(move |bins| bins.descending(&self.nodes, size))
+    }
+
+    /// Each range, by address, with its nodes, by address.
+    pub fn ranges(&self) -> impl Iterator<Item = (Span, impl Iterator<Item = NodeId>)> {
+        self.ranges.values().map(move |&edge| {
+            let ring = std::iter::successors(Some(edge), move |&id| Some(self.nodes[id].next));
+            let nodes = ring.skip(1).take_while(move |&id| id != edge);
+            (self.nodes[edge].span(), nodes)
+        })
+    }
+
+    /// The last node of each range.
+    pub fn tops(&self) -> impl Iterator<Item = NodeId> {
+        self.ranges.values().map(|&edge| self.nodes[edge].prev)
+    }
+
+    pub fn is_whole_range(&self, id: NodeId) -> bool {
+        self.nodes[id].prev == self.nodes[id].next
+    }
+
+    /// The live blocks, by address.
+    pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
+        let nodes = self.ranges().flat_map(|(_, nodes)| nodes);
+        nodes.filter_map(|id| Some((self.nodes[id].start, self.nodes[id].block()?)))
+    }
+}

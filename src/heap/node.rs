@@ -1,0 +1,188 @@
+//! The pieces that tile an address range, kept in one array and linked by index.
+
+use std::ops::{Index, IndexMut};
+
+use crate::order::{Fence, LaneId};
+use crate::span::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    pub(super) const NONE: Self = Self(0);
+}
+
+/// What the pool keeps with a live block. The three keys are 0 where it has no such thing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    pub requested: u64,
+    pub tag: u32,
+    pub tensor: u32,
+    pub sharing: u32,
+}
+
+/// Free addresses. Work before `fence` may still touch the `dirty` part, and none the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hole {
+    pub fence: Fence,
+    pub dirty: Span,
+}
+
+impl Hole {
+    pub const CLEAN: Self = Self {
+        fence: Fence::PASSED,
+        dirty: Span::EMPTY,
+    };
+}
+
+/// A hole's fields are spelled out so that the discriminant fits beside them, in one cache line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Hole {
+        bin: u16,
+        lane: LaneId,
+        tick: u64,
+        dirty: Span,
+    },
+    Live(Block),
+    /// Neither live nor free: claimed by a request in progress, or freed and waiting for fences.
+    Held,
+    /// The head of a range's ring, or an unused node.
+    Edge,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub(super) start: u64,
+    pub(super) size: u64,
+    /// The neighbours by address, in a ring through the range's edge.
+    pub(super) prev: NodeId,
+    pub(super) next: NodeId,
+    /// A hole's subtrees in its bin. The first also chains live blocks in their hash bucket.
+    pub(super) child: [NodeId; 2],
+    pub(super) state: State,
+}
+
+const _: () = assert!(size_of::<Node>() == 64);
+
+impl Node {
+    pub(super) const UNUSED: Self = Self {
+        start: 0,
+        size: 0,
+        prev: NodeId::NONE,
+        next: NodeId::NONE,
+        child: [NodeId::NONE; 2],
+        state: State::Edge,
+    };
+
+    #[inline]
+    pub fn span(&self) -> Span {
+        Span::at(self.start, self.size)
+    }
+
+    #[inline]
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    #[inline]
+    pub fn hole(&self) -> Option<Hole> {
+        match self.state {
+            State::Hole {
+                lane, tick, dirty, ..
+            } => Some(Hole {
+                fence: Fence { lane, tick },
+                dirty,
+            }),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn block(&self) -> Option<Block> {
+        match self.state {
+            State::Live(block) => Some(block),
+            _ => None,
+        }
+    }
+
+    /// Whether this is a hole that `user` may take.
+    #[inline]
+    pub(super) fn is_open_to(&self, user: LaneId) -> bool {
+        matches!(self.state, State::Hole { lane, .. } if lane == user || lane == LaneId::CLEAN)
+    }
+
+    /// Best fit's order: the smallest, and of equals the lowest.
+    #[inline]
+    pub(super) fn key(&self) -> (u64, u64) {
+        (self.size, self.start)
+    }
+}
+
+pub(super) struct Nodes {
+    all: Vec<Node>,
+    /// Unused nodes, chained through `next`.
+    unused: NodeId,
+}
+
+impl Nodes {
+    pub fn new() -> Self {
+        Self {
+            all: vec![Node::UNUSED],
+            unused: NodeId::NONE,
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, node: Node) -> NodeId {
+        if self.unused == NodeId::NONE {
+            self.grow();
+        }
+        let id = self.unused;
+        self.unused = std::mem::replace(&mut self[id], node).next;
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.unused = NodeId(
+            self.all
+                .len()
+                .try_into()
+                .expect("under 2^32 blocks and holes"),
+        );
+        self.all.push(Node::UNUSED);
+    }
+
+    /// Takes the node out of its ring, for reuse.
+    #[inline(always)]
+    pub fn remove(&mut self, id: NodeId) {
+        let unused = std::mem::replace(&mut self.unused, id);
+        let node = &mut self[id];
+        let (prev, next) = (node.prev, std::mem::replace(&mut node.next, unused));
+        self[prev].next = next;
+        self[next].prev = prev;
+    }
+
+    #[cfg(test)]
+    pub fn in_use(&self) -> usize {
+        let chain = std::iter::successors(Some(self.unused), |&id| Some(self[id].next));
+        self.all.len() - 1 - chain.take_while(|&id| id != NodeId::NONE).count()
+    }
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    #[inline(always)]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.all[id.0 as usize]
+    }
+}
+
+impl IndexMut<NodeId> for Nodes {
+    #[inline(always)]
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.all[id.0 as usize]
+    }
+}

@@ -1,0 +1,215 @@
+//! The heap against a naive model: an array with one cell for each unit of address.
+
+use super::*;
+use crate::span::ALIGNMENT;
+
+impl Heap {
+    pub fn validate(&self) {
+        let (mut nodes, mut holes, mut live) = (0, 0, 0);
+        for (range, ids) in self.ranges() {
+            let (mut at, mut last_lane) = (range.start, None);
+            for id in ids {
+                let node = &self[id];
+                assert!(node.start == at && node.size > 0 && node.size.is_multiple_of(ALIGNMENT));
+                assert_eq!(self[node.next].prev, id);
+                at += node.size;
+                nodes += 1;
+                let lane = node.hole().map(|hole| hole.fence.lane);
+                assert!(
+                    lane.is_none() || lane != last_lane,
+                    "two holes of a lane touch"
+                );
+                last_lane = lane;
+                match node.state {
+                    State::Hole {
+                        bin, lane, dirty, ..
+                    } => {
+                        holes += 1;
+                        assert_eq!(bin, bin_of(node.size));
+                        assert!(dirty == Span::EMPTY || dirty == dirty.overlap(node.span()));
+                        assert!(lane != LaneId::CLEAN || dirty == Span::EMPTY);
+                    }
+                    State::Live(_) => {
+                        live += 1;
+                        assert_eq!(self.find(node.start).map(|found| found.id), Some(id));
+                    }
+                    State::Held => {}
+                    State::Edge => panic!("an edge inside a range"),
+                }
+            }
+            assert_eq!(at, range.end);
+        }
+        assert_eq!(self.nodes.in_use(), nodes + self.ranges.len());
+        assert_eq!(self.table.len(), live);
+        assert_eq!(self.all_holes(0).count(), holes);
+        for (lane, bins) in self.bins.iter().enumerate() {
+            bins.validate(&self.nodes);
+            for id in bins.descending(&self.nodes, 0) {
+                assert_eq!(self[id].hole().map(|h| h.fence.lane.index()), Some(lane));
+            }
+        }
+    }
+}
+
+const BASE: u64 = 1 << 30;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cell {
+    Live,
+    /// Freed, with the last work that may touch it.
+    Free(Fence),
+}
+
+struct Model {
+    cells: Vec<Cell>,
+    passed: [u64; 4],
+}
+
+impl Model {
+    fn cells(&mut self, span: Span) -> &mut [Cell] {
+        let unit = |address| ((address - BASE) / ALIGNMENT) as usize;
+        &mut self.cells[unit(span.start)..unit(span.end)]
+    }
+
+    /// The best of the longest runs of free cells.
+    fn best_fit(&self, size: u64) -> Option<u64> {
+        let (mut at, mut runs) = (BASE, Vec::new());
+        for run in self
+            .cells
+            .chunk_by(|a, b| (*a == Cell::Live) == (*b == Cell::Live))
+        {
+            let length = run.len() as u64 * ALIGNMENT;
+            if run[0] != Cell::Live && length >= size {
+                runs.push((length, at));
+            }
+            at += length;
+        }
+        runs.into_iter().min().map(|(_, start)| start)
+    }
+}
+
+/// Plays random operations on `lanes` streams, and checks every placement.
+fn play(seed: u64, lanes: u32, largest: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let range = Span::at(BASE, 2000 * ALIGNMENT);
+    let mut model = Model {
+        cells: vec![Cell::Free(Fence::PASSED); 2000],
+        passed: [0; 4],
+    };
+    let (mut heap, mut live) = (Heap::new(), Vec::new());
+    heap.add_range(range);
+    for tick in 1..1500 {
+        let lane = LaneId(random.u32(1..=lanes));
+        let size = random.u64(1..=largest) * ALIGNMENT;
+        match random.u32(0..if lanes == 1 { 18 } else { 22 }) {
+            0..10 => {
+                let hole = heap.best_fit(size, lane);
+                let start = hole.map(|id| heap[id].start);
+                assert!(lanes > 1 || start == model.best_fit(size), "seed {seed}");
+                let Some(hole) = hole else { continue };
+                let id = heap.take(hole, size, Block::default());
+                let (span, passed) = (heap[id].span(), model.passed);
+                for cell in model.cells(span) {
+                    let safe = |f: Fence| f.lane == lane || f.tick <= passed[f.lane.index()];
+                    assert!(
+                        matches!(*cell, Cell::Free(fence) if safe(fence)),
+                        "seed {seed}"
+                    );
+                    *cell = Cell::Live;
+                }
+                live.push(span);
+            }
+            10..17 if !live.is_empty() => {
+                let span = live.swap_remove(random.usize(..live.len()));
+                let held = heap.hold(heap.find(span.start).unwrap());
+                heap.free(held, Fence { lane, tick });
+                model.cells(span).fill(Cell::Free(Fence { lane, tick }));
+                assert!(heap.find(span.start).is_none());
+            }
+            17 => {
+                let Some(hole) = heap.best_fit(size, lane) else {
+                    continue;
+                };
+                let (claimed, undo) =
+                    heap.claim(hole, Span::at(heap[hole].span().end - size, size));
+                heap.validate();
+                heap.give(claimed, undo);
+            }
+            18 => {
+                let passed = &mut model.passed[lane.index()];
+                *passed = random.u64(*passed..tick);
+                heap.settle(lane, *passed);
+            }
+            19 | 20 => {
+                let holes: Vec<_> = heap.holes(lane, size).collect();
+                holes.into_iter().for_each(|id| heap.shed(id));
+            }
+            21 => {
+                heap.gather(lane);
+                for id in heap.holes(lane, 0) {
+                    assert!(
+                        ![heap[id].prev, heap[id].next]
+                            .iter()
+                            .any(|&n| heap[n].is_open_to(lane))
+                    );
+                }
+            }
+            _ => {}
+        }
+        heap.validate();
+    }
+    for span in live {
+        let held = heap.hold(heap.find(span.start).unwrap());
+        heap.free(held, Fence::PASSED);
+    }
+    (1..=lanes).for_each(|lane| heap.settle(LaneId(lane), u64::MAX));
+    let whole = heap
+        .best_fit(range.size(), LaneId::CLEAN)
+        .expect("everything merges again");
+    assert_eq!(heap.remove_range(whole), range);
+    heap.validate();
+}
+
+#[test]
+fn one_stream_gets_exactly_the_best_fit() {
+    (0..24).for_each(|seed| play(seed, 1, [3, 40, 300][seed as usize % 3]));
+}
+
+#[test]
+fn no_stream_gets_what_another_may_still_touch() {
+    (0..24).for_each(|seed| play(seed, 3, [3, 40, 300][seed as usize % 3]));
+}
+
+#[test]
+fn a_crowded_bin_still_gives_the_best_fit() {
+    let (mut heap, mut random) = (Heap::new(), fastrand::Rng::with_seed(1));
+    heap.add_range(Span::at(BASE, 1 << 44));
+    let mut take = |size| {
+        heap.take(
+            heap.best_fit(size, LaneId::CLEAN).unwrap(),
+            size,
+            Block::default(),
+        )
+    };
+    let size = |units: u64| (1 << 30) + units * ALIGNMENT;
+    let pairs = (0..3000).map(|_| (take(size(random.u64(..2000))), take(ALIGNMENT)).0);
+    let mut spans: Vec<_> = pairs
+        .collect::<Vec<_>>()
+        .iter()
+        .map(|&id| heap[id].span())
+        .collect();
+    for span in &spans {
+        let held = heap.hold(heap.find(span.start).unwrap());
+        heap.free(held, Fence::PASSED);
+    }
+    heap.validate();
+    spans.sort_by_key(|span| (span.size(), span.start));
+    for wanted in (0..1900).map(size) {
+        let best = spans.iter().find(|span| span.size() >= wanted).copied();
+        assert_eq!(
+            heap.best_fit(wanted, LaneId::CLEAN)
+                .map(|id| heap[id].span()),
+            best
+        );
+    }
+}

@@ -1,0 +1,31 @@
+//! The names by which the heap and the pages know unfinished device work.
+
+/// Work that runs in one order: a stream, a stream within one capture, or the whole device.
+/// Memory that a lane freed is at once its own to reuse, at the same address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LaneId(pub u32);
+
+impl LaneId {
+    /// The lane of memory that no work can touch any more, and of users who may take no other.
+    pub const CLEAN: Self = Self(0);
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The work that a lane had been given by `tick` of the pool's clock. All lanes share that clock,
+/// so a fence that has passed stays passed when its lane's number is given out again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fence {
+    pub lane: LaneId,
+    pub tick: u64,
+}
+
+impl Fence {
+    pub const PASSED: Self = Self {
+        lane: LaneId::CLEAN,
+        tick: 0,
+    };
+}

@@ -1,0 +1,211 @@
+//! Learning which fences have passed.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::lane::{Identity, Kind, Lane};
+use super::{ANY, Fence, LaneId, Order};
+use crate::device::driver::is_fatal;
+use crate::device::event::Event;
+use crate::device::stream::{Capture, Stream};
+use crate::error::Result;
+
+/// What it takes for a fence to pass. The later ones are the harder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outlook {
+    Passed,
+    /// The device has to get there.
+    Queued,
+    /// The device has to be synchronised.
+    AnyStream,
+    /// A capture has to end, so that the legacy stream can be asked. Never waited for.
+    Stuck,
+    /// A graph has to go. Never waited for.
+    Graph,
+}
+
+impl Order {
+    #[inline]
+    pub fn has_passed(&self, fence: Fence) -> bool {
+        fence.tick <= self.lanes[fence.lane.index()].passed
+    }
+
+    pub fn outlook(&self, fence: Fence) -> Outlook {
+        let lane = &self.lanes[fence.lane.index()];
+        match lane.kind {
+            _ if self.has_passed(fence) => Outlook::Passed,
+            Kind::Device => Outlook::AnyStream,
+            Kind::Graph(_) => Outlook::Graph,
+            _ if lane.stuck && fence.tick > lane.recorded() => Outlook::Stuck,
+            _ => Outlook::Queued,
+        }
+    }
+
+    /// The outlook of everything that the lane has freed.
+    pub fn lane_outlook(&self, lane: LaneId) -> Outlook {
+        let tick = self.lanes[lane.index()].last;
+        self.outlook(Fence { lane, tick })
+    }
+
+    /// The lanes that may have memory, the longest unpolled first.
+    pub fn listed(&self) -> impl Iterator<Item = LaneId> {
+        self.listed.iter().copied()
+    }
+
+    pub fn next_listed(&self) -> Option<LaneId> {
+        self.listed.front().copied()
+    }
+
+    pub fn listed_count(&self) -> usize {
+        self.listed.len()
+    }
+
+    /// How many streams seem to have come back after their lanes were retired, up to a bound.
+    /// So many lanes are worth keeping.
+    pub fn returning_streams(&self) -> usize {
+        self.returns.min(4096)
+    }
+
+    /// Moves the first listed lane to the end of the list, unless it has nothing left. Then a stream that
+    /// may have died is forgotten, so that memory follows the streams in use.
+    pub fn rotate(&mut self) {
+        let Some(id) = self.listed.pop_front() else {
+            return;
+        };
+        let lane = &mut self.lanes[id.index()];
+        if lane.settled < lane.last || !lane.waiting.is_empty() {
+            return self.listed.push_back(id);
+        }
+        lane.listed = false;
+        if id != ANY && !matches!(lane.kind, Kind::Lazy(..)) {
+            self.by_identity.remove(&lane.identity);
+            *lane = Lane::new(Identity::Nobody, Kind::Finished, lane.passed);
+            self.unused.push(id);
+        }
+    }
+
+    /// The tick up to which the lane's holes are now clean, if that is news.
+    pub fn newly_passed(&mut self, id: LaneId) -> Option<u64> {
+        let lane = &mut self.lanes[id.index()];
+        (std::mem::replace(&mut lane.settled, lane.passed) < lane.passed).then_some(lane.passed)
+    }
+
+    /// Lets each lane be polled once more. Asking twice in a row would only cost driver calls.
+    pub fn next_round(&mut self) {
+        self.round += 1;
+    }
+
+    /// Looks how far the lane has come, and sees to it that the rest can be seen to pass.
+    /// Says whether it has come any further.
+    pub fn poll(&mut self, id: LaneId) -> Result<bool> {
+        let lane = &mut self.lanes[id.index()];
+        if std::mem::replace(&mut lane.polled, self.round) == self.round {
+            return Ok(false);
+        }
+        let before = lane.passed;
+        if let Err(error) = self.ask_driver(id) {
+            // Another GPU's dead context runs nothing more, and must not stop this one's pool.
+            let lane = &mut self.lanes[id.index()];
+            let is_foreign = lane
+                .context()
+                .is_some_and(|c| !Arc::ptr_eq(c, &self.contexts[0]));
+            if !(is_foreign && is_fatal(&error)) {
+                return Err(error);
+            }
+            lane.pass(lane.last, &mut self.spares);
+        }
+        Ok(self.lanes[id.index()].passed > before)
+    }
+
+    fn ask_driver(&mut self, id: LaneId) -> Result<()> {
+        let (lane, spares) = (&mut self.lanes[id.index()], &mut self.spares);
+        lane.query(spares)?;
+        lane.stuck = false;
+        match &lane.kind {
+            Kind::Graph(life) if life.is_over() => lane.pass(lane.last, spares),
+            &Kind::Lazy(ref context, stream) if lane.last > lane.recorded() => {
+                let relaxed = context.enter_relaxed()?;
+                if stream.capture(context)? != Capture::None {
+                    lane.stuck = true;
+                // A new event takes a moment to pass even on an idle stream.
+                } else if lane.marks.is_empty() && stream.is_idle(context, &relaxed)? {
+                    lane.pass(lane.last, spares);
+                } else {
+                    lane.record(stream, lane.last, u64::MAX, spares)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Records a lazy lane's fence now, unless its last one is under `spacing` ticks old, so that
+    /// the memory is known to be free when it is wanted. Says whether it did.
+    pub fn record_early(&mut self, id: LaneId, spacing: u64) -> bool {
+        let lane = &mut self.lanes[id.index()];
+        let Kind::Lazy(ref context, stream) = lane.kind else {
+            return false;
+        };
+        // A failure loses nothing: the next poll records, or reports it.
+        lane.last >= lane.recorded() + spacing
+            && stream
+                .capture(context)
+                .is_ok_and(|capture| capture == Capture::None)
+            && lane
+                .record(stream, lane.last, u64::MAX, &mut self.spares)
+                .is_ok()
+    }
+
+    /// The newest event of each lane that the device has yet to get to.
+    pub fn queued_events(&self) -> Vec<Arc<Event>> {
+        let newest = self
+            .listed()
+            .filter_map(|id| self.lanes[id.index()].marks.back());
+        newest.map(|mark| mark.event.clone()).collect()
+    }
+
+    pub fn expects(&self, outlook: Outlook) -> bool {
+        self.listed().any(|id| self.lane_outlook(id) == outlook)
+    }
+
+    pub fn unsynchronized_bytes(&self) -> u64 {
+        self.unsynchronized
+    }
+
+    /// Whether synchronising the device would free memory, and is not known to break a capture.
+    pub fn should_synchronize(&self) -> Result<bool> {
+        Ok(self.expects(Outlook::AnyStream)
+            && Stream::LEGACY.capture(&self.contexts[0])? == Capture::None)
+    }
+
+    /// The device was synchronised, at or after `tick`.
+    pub fn synchronized(&mut self, tick: u64) {
+        self.unsynchronized = 0;
+        for lane in self
+            .lanes
+            .iter_mut()
+            .filter(|lane| matches!(lane.kind, Kind::Device))
+        {
+            lane.pass(tick.min(lane.last), &mut self.spares);
+        }
+    }
+
+    /// Keeps a freed block, by the caller's number for it, until `fence` has passed.
+    pub fn wait_for(&mut self, fence: Fence, block: u32) {
+        self.lanes[fence.lane.index()]
+            .waiting
+            .push(Reverse((fence.tick, block)));
+    }
+
+    pub fn has_waiting(&self, id: LaneId) -> bool {
+        !self.lanes[id.index()].waiting.is_empty()
+    }
+
+    /// A block whose wait for this lane is over.
+    pub fn next_arrived(&mut self, id: LaneId) -> Option<u32> {
+        let lane = &mut self.lanes[id.index()];
+        let &Reverse((tick, block)) = lane.waiting.peek()?;
+        (tick <= lane.passed).then(|| lane.waiting.pop())?;
+        Some(block)
+    }
+}

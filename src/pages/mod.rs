@@ -1,0 +1,314 @@
+//! Which page of memory backs an address. This module only keeps the books and makes plans; the
+//! pool calls the driver, and reports each call that worked.
+//!
+//! A page may be mapped at several addresses, but it serves at one, its home. The others are
+//! aliases, kept so that the page can go back to them without a driver call. A page leaves home
+//! only once its fence has passed, so no work can touch an alias, and one may go at any time.
+//!
+//! Invariants, checked by `validate`:
+//! - a mapping is aligned to its size within its region, and mappings never overlap;
+//! - a granule is ready exactly when it is the home of a page that is not idle;
+//! - a page without a home is idle, and its fence has passed.
+#![forbid(unsafe_code)]
+
+mod plan;
+mod region;
+#[cfg(test)]
+mod tests;
+
+pub use plan::{Plan, Step, Supply};
+use region::Region;
+use slab::Slab;
+
+use crate::order::Fence;
+use crate::span::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PageId(u32);
+
+/// A page that no block lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Idle {
+    pub fence: Fence,
+    /// The pool's clock when it fell idle.
+    pub since: u64,
+}
+
+struct Page {
+    handle: u64,
+    size: u64,
+    home: Option<u64>,
+    aliases: Vec<u64>,
+    idle: Option<Idle>,
+}
+
+impl Page {
+    fn mappings(&self) -> impl Iterator<Item = Span> {
+        let starts = self.home.iter().chain(&self.aliases);
+        starts.map(|&start| Span::at(start, self.size))
+    }
+
+    fn can_move(&self, passed: &impl Fn(Fence) -> bool) -> bool {
+        self.idle.is_some_and(|idle| passed(idle.fence))
+    }
+}
+
+/// Why `wake` could not make a span ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asleep {
+    /// A page would come back to an alias, once this has passed.
+    Until(Fence),
+    NeedsPlan,
+}
+
+pub struct Pages {
+    /// By address.
+    regions: Vec<Region>,
+    pages: Slab<Page>,
+    /// Addresses known to be ready, so that most requests need not look at the regions.
+    warm: Span,
+    /// Mappings that have not been granted access.
+    inaccessible: Vec<u64>,
+    /// A plan is being carried out. It counts on aliases and homeless pages staying as they are.
+    planned: bool,
+}
+
+impl Pages {
+    pub fn new() -> Self {
+        Self {
+            regions: Vec::new(),
+            pages: Slab::new(),
+            warm: Span::EMPTY,
+            inaccessible: Vec::new(),
+            planned: false,
+        }
+    }
+
+    /// For memory that comes with its addresses: there are no pages, and everything is ready.
+    pub fn always_ready() -> Self {
+        Self {
+            warm: Span::at(0, u64::MAX),
+            ..Self::new()
+        }
+    }
+
+    pub fn add_region(&mut self, span: Span) {
+        let at = self.regions.partition_point(|region| region.span < span);
+        self.regions.insert(at, Region::new(span));
+    }
+
+    /// It must have no mappings.
+    pub fn remove_region(&mut self, span: Span) {
+        self.regions.retain(|region| region.span != span);
+    }
+
+    pub fn has_mappings(&self, span: Span) -> bool {
+        self.mappings(span).next().is_some()
+    }
+
+    fn region_index(&self, address: u64) -> usize {
+        self.regions
+            .partition_point(|region| region.span.end <= address)
+    }
+
+    fn region(&self, address: u64) -> &Region {
+        &self.regions[self.region_index(address)]
+    }
+
+    fn region_mut(&mut self, address: u64) -> &mut Region {
+        let index = self.region_index(address);
+        &mut self.regions[index]
+    }
+
+    fn page(&self, id: PageId) -> &Page {
+        &self.pages[id.0 as usize]
+    }
+
+    fn page_mut(&mut self, id: PageId) -> &mut Page {
+        &mut self.pages[id.0 as usize]
+    }
+
+    /// The first mapping that `span` touches.
+    fn first_mapping(&self, span: Span) -> Option<(PageId, Span)> {
+        if span.is_empty() {
+            return None;
+        }
+        let region = self.region(span.start);
+        let (id, address) = region.first_page(span)?;
+        Some((id, region.slot(address, self.page(id).size)))
+    }
+
+    /// The mappings that `span` touches, by address.
+    fn mappings(&self, span: Span) -> impl Iterator<Item = (PageId, Span)> {
+        std::iter::successors(self.first_mapping(span), move |(_, last)| {
+            self.first_mapping(Span {
+                start: last.end,
+                ..span
+            })
+        })
+    }
+
+    /// Whether a block may be put at `span` with nothing else done.
+    #[inline(always)]
+    pub fn is_ready(&self, span: Span) -> bool {
+        self.warm.covers(span) || self.is_ready_in_region(span)
+    }
+
+    fn is_ready_in_region(&self, span: Span) -> bool {
+        self.region(span.start).is_ready(span)
+    }
+
+    /// Makes `span` ready without the driver, from idle pages that are at home there or have an
+    /// alias there. Changes nothing if it cannot.
+    pub fn wake(&mut self, span: Span, passed: impl Fn(Fence) -> bool) -> Result<(), Asleep> {
+        let (mut covered, mut outcome) = (span.start, Ok(()));
+        for (id, mapping) in self.mappings(span) {
+            let page = self.page(id);
+            if mapping.start > covered {
+                break;
+            }
+            covered = mapping.end;
+            if page.home == Some(mapping.start) {
+                continue;
+            }
+            let wanted_twice = page
+                .mappings()
+                .any(|m| m != mapping && !m.overlap(span).is_empty());
+            let is_fixed = self.planned || self.inaccessible.contains(&mapping.start);
+            match page.idle {
+                Some(idle) if !wanted_twice && !is_fixed => {
+                    if !passed(idle.fence) {
+                        outcome = Err(Asleep::Until(idle.fence));
+                    }
+                }
+                _ => return Err(Asleep::NeedsPlan),
+            }
+        }
+        if covered < span.end {
+            return Err(Asleep::NeedsPlan);
+        }
+        outcome?;
+        let mut rest = span;
+        while let Some((id, mapping)) = self.first_mapping(rest) {
+            self.serve_at(id, mapping);
+            rest.start = mapping.end;
+        }
+        Ok(())
+    }
+
+    fn serve_at(&mut self, id: PageId, mapping: Span) {
+        let page = self.page_mut(id);
+        if page.idle.take().is_none() {
+            return;
+        }
+        if page.home != Some(mapping.start) {
+            page.aliases.retain(|&alias| alias != mapping.start);
+            page.aliases.extend(page.home.replace(mapping.start));
+        }
+        self.region_mut(mapping.start).set_ready(mapping, true);
+        if self.warm.is_empty() {
+            self.warm = mapping;
+        } else if self.warm.end == mapping.start {
+            self.warm.end = self.region(mapping.start).ready_until(mapping.end);
+        }
+    }
+
+    /// Marks idle the pages that touch `changed` and lie wholly in `hole`. Says if there were any.
+    pub fn park(&mut self, hole: Span, changed: Span, idle: impl Fn(Span) -> Idle) -> bool {
+        let (mut rest, mut any) = (changed, false);
+        while let Some((id, mapping)) = self.first_mapping(rest) {
+            rest.start = mapping.end;
+            let page = self.page_mut(id);
+            if page.idle.is_none() && page.home == Some(mapping.start) && hole.covers(mapping) {
+                page.idle = Some(idle(mapping));
+                self.region_mut(mapping.start).set_ready(mapping, false);
+                if self.warm.covers(mapping) {
+                    self.warm.end = mapping.start;
+                }
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// The bytes of the pages that `plan` and `plan_release` could use.
+    pub fn movable_bytes(&self, passed: impl Fn(Fence) -> bool) -> u64 {
+        let pages = self.pages.iter().map(|(_, page)| page);
+        pages
+            .filter(|page| page.can_move(&passed))
+            .map(|page| page.size)
+            .sum()
+    }
+
+    /// Every page's home, by address, and whether it is idle there.
+    pub fn homes(&self) -> Vec<(Span, Option<Idle>)> {
+        let home = |page: &Page| Some((Span::at(page.home?, page.size), page.idle));
+        let mut homes: Vec<_> = self
+            .pages
+            .iter()
+            .filter_map(|(_, page)| home(page))
+            .collect();
+        homes.sort_unstable_by_key(|(span, _)| *span);
+        homes
+    }
+
+    /// Where, in `span`, each run of pages that are at home there begins.
+    pub fn home_runs(&self, span: Span) -> impl Iterator<Item = u64> {
+        let homes = self
+            .mappings(span)
+            .filter(|&(id, m)| self.page(id).home == Some(m.start));
+        let mut end = 0;
+        homes.filter_map(move |(_, m)| {
+            (std::mem::replace(&mut end, m.end) != m.start).then_some(m.start)
+        })
+    }
+
+    /// Starts to carry out `plan`. From here on the books are true after every step, so a plan
+    /// that fails halfway needs no undoing: its pages are idle, and stay so.
+    pub fn begin(&mut self, plan: &Plan) {
+        self.planned = true;
+        for &id in &plan.leaving {
+            let page = self.page_mut(id);
+            page.aliases.extend(page.home.take());
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.planned = false;
+    }
+
+    pub fn created(&mut self, handle: u64, size: u64) -> PageId {
+        let (fence, since) = (Fence::PASSED, 0);
+        PageId(self.pages.insert(Page {
+            handle,
+            size,
+            home: None,
+            aliases: Vec::new(),
+            idle: Some(Idle { fence, since }),
+        }) as u32)
+    }
+
+    pub fn mapped(&mut self, id: PageId, mapping: Span) {
+        self.page_mut(id).aliases.push(mapping.start);
+        self.region_mut(mapping.start).set_page(mapping, Some(id));
+        self.inaccessible.push(mapping.start);
+    }
+
+    pub fn granted(&mut self, run: Span) {
+        (self.inaccessible).retain(|start| !(run.start..run.end).contains(start));
+    }
+
+    pub fn unmapped(&mut self, run: Span) {
+        while let Some((id, mapping)) = self.first_mapping(run) {
+            self.page_mut(id)
+                .aliases
+                .retain(|&alias| alias != mapping.start);
+            self.region_mut(mapping.start).set_page(mapping, None);
+        }
+        self.granted(run);
+    }
+
+    pub fn released(&mut self, id: PageId) {
+        self.pages.remove(id.0 as usize);
+    }
+}

@@ -1,0 +1,113 @@
+//! A pool's options, and the environment's word on them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::device::name::DeviceName;
+use crate::error::{Error, Result};
+use crate::options::{self, Size};
+use crate::text::{cut, printable};
+
+const KEYS: [&str; 7] = [
+    "name", "limit", "headroom", "backend", "peers", "wait", "capacity",
+];
+const MAX_NAME_BYTES: usize = 255;
+/// The page tables of a virtual card take 4 bytes of host memory for each MiB in use.
+const MAX_CAPACITY: u64 = 1 << 46;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Mapped,
+    Plain,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: Option<String>,
+    pub limit: Option<Size>,
+    pub headroom: Size,
+    /// None: mapped where that works.
+    pub backend: Option<Backend>,
+    pub peers: bool,
+    pub wait: Duration,
+    pub capacity: u64,
+    /// `$WEIR_GPU_LIMIT`, on the devices that it covers.
+    pub process_limit: Option<Size>,
+    pub log_folder: Option<PathBuf>,
+}
+
+pub fn gpu_limit() -> Result<Option<Size>> {
+    options::from_environment("WEIR_GPU_LIMIT", options::size)
+}
+
+impl Config {
+    /// Only the kind of `device` matters, not its number.
+    pub fn read(device: DeviceName, text: &str) -> Result<Self> {
+        let is_card = matches!(device, DeviceName::Cuda(_) | DeviceName::Virtual);
+        let log_folder = std::env::var_os("WEIR_LOG_DIR").filter(|path| !path.is_empty());
+        let mut config = Self {
+            name: None,
+            limit: None,
+            headroom: Size::percent(is_card.into()),
+            backend: None,
+            peers: false,
+            wait: Duration::from_secs(30),
+            capacity: 1 << 40,
+            process_limit: None,
+            log_folder: log_folder.map(PathBuf::from),
+        };
+        if let DeviceName::Cuda(_) = device {
+            config.process_limit = gpu_limit()?;
+            options::from_environment("WEIR_POOL_OPTIONS", |text| config.apply(device, text))?;
+        }
+        config.apply(device, text)?;
+        Ok(config)
+    }
+
+    fn apply(&mut self, device: DeviceName, text: &str) -> Result<()> {
+        options::read(text, &KEYS, |key, value| {
+            match key {
+                "name" => self.name = Some(name(value)?),
+                "limit" => self.limit = Some(options::size(value)?),
+                "headroom" => self.headroom = options::size(value)?,
+                "backend" => self.backend = Some(backend(device, value)?),
+                "peers" => self.peers = options::switch(value)?,
+                "wait" => self.wait = options::seconds(value)?,
+                _ => self.capacity = capacity(device, value)?,
+            }
+            Ok(())
+        })
+    }
+}
+
+fn name(value: &str) -> Result<String> {
+    match value {
+        "" => Err(Error::invalid(
+            "the value is empty; give a label such as name=weights",
+        )),
+        _ => Ok(printable(&cut(value.as_bytes(), MAX_NAME_BYTES))),
+    }
+}
+
+fn backend(device: DeviceName, value: &str) -> Result<Backend> {
+    let both = [("mapped", Backend::Mapped), ("plain", Backend::Plain)];
+    match device {
+        DeviceName::Host => options::choice(value, &both[..1]),
+        DeviceName::Pinned(_) => options::choice(value, &both[1..]),
+        _ => options::choice(value, &both),
+    }
+}
+
+fn capacity(device: DeviceName, value: &str) -> Result<u64> {
+    if device != DeviceName::Virtual {
+        return Err(Error::invalid(
+            "only a \"virtual\" device has one; use limit= to cap a pool",
+        ));
+    }
+    match options::size(value)? {
+        Size::Bytes(bytes @ ..=MAX_CAPACITY) => Ok(bytes),
+        _ => Err(Error::invalid(
+            "give a size of at most 64TiB, such as 24GiB, and not a share",
+        )),
+    }
+}

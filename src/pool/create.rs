@@ -1,0 +1,171 @@
+//! Making a pool.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use super::books::{Books, Tracking};
+use super::log::Logging;
+use super::{Backend, Config, Device, Pool, UNLIMITED};
+use crate::device::context::Context;
+use crate::device::gpu::Gpu;
+use crate::device::lock::{Holdable, Lock};
+use crate::device::memcheck;
+use crate::device::memory::{
+    GpuPages, GpuSegments, HostPages, PinnedSegments, Source, VirtualCard, host_bytes,
+};
+use crate::device::name::DeviceName;
+use crate::device::process::{self, ForkSafe};
+use crate::error::{Error, Kind, Result};
+use crate::heap::Heap;
+use crate::order::Order;
+use crate::pages::Pages;
+use crate::span::{ALIGNMENT, GRANULE};
+use crate::stats::{Stats, Writers, ledger};
+
+impl Pool {
+    pub fn create(device_name: DeviceName, options: &str) -> Result<Arc<Self>> {
+        let config = Config::read(device_name, options)?;
+        let gpu = device_name.gpu().map(Gpu::open).transpose()?;
+        let context = gpu.map(Context::primary).transpose()?;
+        let source = match (device_name, &context, config.backend) {
+            (DeviceName::Cuda(_), Some(context), _) => {
+                return Self::create_on_gpu(device_name, context, &config);
+            }
+            (_, Some(context), _) => Source::Segments(Box::new(PinnedSegments::new(context)?)),
+            (DeviceName::Host, ..) => Source::Pages(Box::new(HostPages)),
+            (.., Some(Backend::Plain)) => Source::Segments(Box::new(VirtualCard)),
+            _ => Source::Pages(Box::new(VirtualCard)),
+        };
+        let bytes = if device_name == DeviceName::Virtual {
+            config.capacity
+        } else {
+            host_bytes()
+        };
+        Self::assemble(device_name, bytes, context, source, &config)
+    }
+
+    fn create_on_gpu(
+        name: DeviceName,
+        context: &Arc<Context>,
+        config: &Config,
+    ) -> Result<Arc<Self>> {
+        let bytes = context.gpu().total_bytes()?;
+        let assemble = |source| Self::assemble(name, bytes, Some(context.clone()), source, config);
+        if config.backend != Some(Backend::Plain) {
+            let pages = GpuPages::new(context, config.peers);
+            match pages.and_then(|pages| assemble(Source::Pages(Box::new(pages)))) {
+                Err(error) if error.kind() == Kind::Unavailable && config.backend.is_some() => {
+                    let message = format!("backend=mapped: {error}; use backend=plain");
+                    return Err(Error::unavailable(message));
+                }
+                Err(error) if error.kind() == Kind::Unavailable => {}
+                result => return result,
+            }
+        }
+        assemble(Source::Segments(Box::new(GpuSegments::new(
+            context,
+            config.peers,
+        )?)))
+    }
+
+    pub(super) fn assemble(
+        device_name: DeviceName,
+        device_bytes: u64,
+        context: Option<Arc<Context>>,
+        source: Source,
+        config: &Config,
+    ) -> Result<Arc<Self>> {
+        static CREATED: AtomicU64 = AtomicU64::new(0);
+        let limit = config.limit.map_or(UNLIMITED, |size| size.of(device_bytes));
+        let is_paged = matches!(source, Source::Pages(_));
+        let order = match &context {
+            Some(context) => Order::new(context, matches!(device_name, DeviceName::Pinned(_))),
+            None => Order::without_streams(),
+        };
+        let pool = Arc::new(Self {
+            books: Lock::new(Books::new(device_name, is_paged, order, limit)),
+            poisoned: AtomicBool::new(false),
+            device_name,
+            device_text: CString::new(device_name.to_string()).expect("no NUL"),
+            device: Device::get(device_name),
+            number: CREATED.fetch_add(1, Relaxed),
+            name: config.name.clone(),
+            source,
+            context,
+            device_bytes,
+            headroom: config.headroom.of(device_bytes),
+            wait: config.wait,
+        });
+        if let Source::Pages(source) = &pool.source
+            && !pool.add_range(&**source, GRANULE)?
+        {
+            return Err(Error::unavailable(format_args!(
+                "no addresses can be reserved on {device_name}"
+            )));
+        }
+        if pool.context.is_none() {
+            process::watch(Arc::downgrade(&pool) as _);
+        }
+        let process_limit = config
+            .process_limit
+            .map_or(UNLIMITED, |size| size.of(device_bytes));
+        pool.device.join(&pool, process_limit);
+        if let Some(folder) = &config.log_folder
+            && let Err(error) = pool.log_to_folder(folder)
+        {
+            pool.abandon();
+            return Err(error.at("$WEIR_LOG_DIR"));
+        }
+        Ok(pool)
+    }
+}
+
+impl Books {
+    fn new(device: DeviceName, is_paged: bool, order: Order, limit: u64) -> Self {
+        let memcheck = device == DeviceName::Host && memcheck::is_running();
+        Self {
+            heap: Heap::new(),
+            pages: if is_paged {
+                Pages::new()
+            } else {
+                Pages::always_ready()
+            },
+            order,
+            stats: Stats::default(),
+            ledger: ledger(device),
+            writers: Writers::Many,
+            limit,
+            is_paged,
+            tracking: Tracking::default(),
+            observed: memcheck,
+            memcheck,
+            // What fits under a limit must not depend on who is watching.
+            red_zone: if memcheck && limit == UNLIMITED {
+                ALIGNMENT
+            } else {
+                0
+            },
+            logging: Logging::default(),
+            tags: Default::default(),
+            tensors: Default::default(),
+            sharing: Default::default(),
+            limbo: Default::default(),
+            sweep_at: 0,
+            range_cap: u64::MAX,
+            handlers: Default::default(),
+        }
+    }
+}
+
+impl ForkSafe for Pool {
+    fn locks(&self, visit: &mut dyn FnMut(&dyn Holdable)) {
+        visit(&self.books);
+    }
+
+    fn forked(&self) {
+        let mut books = self.books.lock();
+        books.handlers.forked();
+        books.logging.forked();
+    }
+}

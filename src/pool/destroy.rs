@@ -1,0 +1,85 @@
+//! The end of a pool. One whose memory a graph or a dead context still holds lingers, counted in
+//! its device's figures, until a later call can give that memory back.
+
+use std::sync::Arc;
+
+use super::{Device, Pool};
+use crate::device::context::release_leftovers;
+use crate::device::driver::is_fatal;
+use crate::device::process;
+use crate::error::{Error, Result};
+use crate::text::Bytes;
+
+/// `handle` is only compared, so a pool that is already gone is refused rather than entered.
+pub fn destroy(handle: *const Pool) -> Result<()> {
+    let is_it = |pool: &Arc<Pool>| (Arc::as_ptr(pool) == handle).then(|| pool.clone());
+    match Device::find_open(is_it) {
+        Some(pool) => pool.close(),
+        // The parent's GPU pools cannot even be looked up. Their memory is the parent's.
+        None if process::inherited_driver() => Ok(()),
+        None => Err(Error::invalid(format_args!(
+            "{handle:p} is not a pool, or was already destroyed; pass what weir_pool_create gave"
+        ))),
+    }
+}
+
+/// Gives back whatever destroyed pools can now let go of. Errors leave it for the next time.
+pub fn reap() {
+    Device::all_lingering().iter().for_each(Pool::try_to_vanish);
+    release_leftovers();
+}
+
+impl Pool {
+    fn close(self: &Arc<Self>) -> Result<()> {
+        if !self.is_usable() {
+            return Err(self.why_unusable());
+        }
+        self.check_unused()?;
+        self.books.lock().logging.flush();
+        let emptied = self.trim(0).and_then(|()| self.return_empty_ranges(0));
+        match emptied.and_then(|()| self.books.lock().order.detach_all()) {
+            Err(error) if !is_fatal(&error) => return Err(error),
+            Err(_) => self.books.lock().order.detach_all()?,
+            Ok(()) => {}
+        }
+        self.abandon();
+        Ok(())
+    }
+
+    fn check_unused(&self) -> Result<()> {
+        let books = self.books.lock();
+        let (blocks, bytes) = (books.stats.counts.live_blocks(), books.stats.allocated.now);
+        if blocks > 0 {
+            return Err(Error::wrong_state(format_args!(
+                "{self} still has {blocks} live block{} of {}; free them first. The largest: {}",
+                if blocks == 1 { "" } else { "s" },
+                Bytes(bytes),
+                books.largest_holders()
+            )));
+        }
+        if books.handlers.is_running() {
+            return Err(Error::wrong_state(format_args!(
+                "{self} is running its out-of-memory handler; destroy it once that request returns"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Takes the pool out of use, whatever it still holds.
+    pub(super) fn abandon(self: &Arc<Self>) {
+        self.books.lock().logging.close();
+        if self.device.leave(self) {
+            self.try_to_vanish();
+        }
+    }
+
+    fn try_to_vanish(self: &Arc<Self>) {
+        let emptied = self.shrink_to(0).and_then(|_| self.return_empty_ranges(0));
+        let books = self.books.lock();
+        let is_empty = books.stats.reserved.now == 0 && books.heap.tops().next().is_none();
+        drop(books);
+        if emptied.is_ok() && is_empty {
+            self.device.forget(self);
+        }
+    }
+}

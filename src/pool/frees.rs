@@ -1,0 +1,173 @@
+//! Frees, and blocks that have several owners or are used on several streams.
+
+use super::Pool;
+use super::books::{Books, index, key};
+use crate::device::lock::Guard;
+use crate::device::stream::Stream;
+use crate::error::{Error, Result};
+use crate::heap::{Block, Found, NodeId};
+use crate::order::{Fence, Outlook};
+
+#[derive(Default)]
+pub struct Sharing {
+    /// Besides the first.
+    more_owners: u64,
+    /// To be fenced at the last free.
+    recorded: Vec<Stream>,
+    /// Of the frees so far, at most one for each lane.
+    fences: Vec<Fence>,
+    /// Of the capture that the block was allocated in.
+    graph: Option<Fence>,
+}
+
+impl Sharing {
+    pub fn for_graph(graph: Fence) -> Self {
+        Self {
+            graph: Some(graph),
+            ..Self::default()
+        }
+    }
+}
+
+impl Pool {
+    #[inline(always)]
+    pub fn free(&self, address: u64, stream: Stream) -> Result<()> {
+        let mut books = self.books.lock();
+        match books.try_free(address, stream) {
+            Some(()) => Ok(()),
+            None => self.free_in_full(books, address, stream),
+        }
+    }
+
+    /// Everything that can fail comes first, so that a failed free leaves the block live.
+    #[inline(never)]
+    fn free_in_full(&self, mut books: Guard<Books>, address: u64, stream: Stream) -> Result<()> {
+        let (found, block) = self.live_block(&books, address)?;
+        let fence = books.order.fence(stream, block.requested)?;
+        if books.order.outlook(fence) == Outlook::Graph {
+            // Idle pages beside the block keep their own fences, and so stay out of the graph's.
+            books.track();
+        }
+        match index(block.sharing) {
+            None => {
+                let held = books.heap.hold(found);
+                books.return_to_heap(held, fence);
+            }
+            Some(sharing) if books.sharing[sharing].more_owners > 0 => {
+                books.drop_owner(sharing, fence);
+                return Ok(());
+            }
+            Some(sharing) => books.free_shared(found, sharing, fence, block.requested)?,
+        }
+        books.tags.count_free(block.tag, block.requested);
+        if let Some(tensor) = index(block.tensor) {
+            books.tensors.remove(tensor);
+        }
+        books.count_free(address, block, stream);
+        books.forget_finished_streams();
+        Ok(())
+    }
+
+    pub fn retain(&self, address: u64) -> Result<()> {
+        let mut books = self.books.lock();
+        let (found, block) = self.live_block(&books, address)?;
+        books.share(found.id, block).more_owners += 1;
+        Ok(())
+    }
+
+    pub fn record_stream(&self, address: u64, stream: Stream) -> Result<()> {
+        let mut books = self.books.lock();
+        let (found, block) = self.live_block(&books, address)?;
+        if books.order.ignores_streams() {
+            return Ok(());
+        }
+        if stream == Stream::PER_THREAD {
+            return Err(Error::invalid(
+                "cudaStreamPerThread cannot be recorded, since the thread that frees the block \
+                 may be another; call weir_pool_retain, and free on cudaStreamPerThread here",
+            ));
+        }
+        let recorded = &mut books.share(found.id, block).recorded;
+        if !recorded.contains(&stream) {
+            recorded.push(stream);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn live_block(&self, books: &Books, address: u64) -> Result<(Found, Block)> {
+        let found = books.heap.find(address);
+        let live = found.and_then(|found| Some((found, books.heap[found.id].block()?)));
+        live.ok_or_else(|| self.not_a_block(books, address))
+    }
+
+    #[cold]
+    fn not_a_block(&self, books: &Books, address: u64) -> Error {
+        let is_ours =
+            |(range, _): (crate::span::Span, _)| (range.start..range.end).contains(&address);
+        let why = match books.heap.ranges().any(is_ours) {
+            true => "it was already freed, or points into the middle of a block",
+            false => "it is from another pool or allocator, or was already freed",
+        };
+        Error::invalid(format_args!(
+            "{address:#x} is not a live block of {self}: {why}; pass a pointer as this pool gave it"
+        ))
+    }
+}
+
+impl Books {
+    fn share(&mut self, live: NodeId, mut block: Block) -> &mut Sharing {
+        let sharing =
+            index(block.sharing).unwrap_or_else(|| self.sharing.insert(Sharing::default()));
+        block.sharing = key(sharing);
+        self.heap.set_block(live, block);
+        &mut self.sharing[sharing]
+    }
+
+    fn drop_owner(&mut self, sharing: usize, fence: Fence) {
+        let sharing = &mut self.sharing[sharing];
+        sharing.more_owners -= 1;
+        (sharing.fences).retain(|&old| old.lane != fence.lane && !self.order.has_passed(old));
+        sharing.fences.push(fence);
+        self.forget_finished_streams();
+    }
+
+    fn free_shared(&mut self, found: Found, sharing: usize, last: Fence, bytes: u64) -> Result<()> {
+        let mut fences = vec![last];
+        for &stream in &self.sharing[sharing].recorded {
+            fences.push(self.order.fence(stream, bytes)?);
+        }
+        let Sharing {
+            fences: earlier,
+            graph,
+            ..
+        } = self.sharing.remove(sharing);
+        fences.extend(earlier);
+        // One fence for each lane, the latest; the freeing stream's is waited for last.
+        fences.sort_by_key(|f| (f.lane != last.lane, f.lane, std::cmp::Reverse(f.tick)));
+        fences.dedup_by_key(|fence| fence.lane);
+        // Within its own capture the caller orders the free after the allocation. Outside it,
+        // the graph is waited for first, so that not even the capture gets the block again.
+        let graph =
+            graph.filter(|&g| !self.order.has_passed(g) && !self.order.same_capture(g, last));
+        fences.extend(graph);
+        let held = self.heap.hold(found);
+        self.await_fences(held, fences);
+        Ok(())
+    }
+
+    /// Puts a freed block into the heap, which knows one fence for a hole, or else into limbo.
+    pub fn await_fences(&mut self, held: NodeId, mut fences: Vec<Fence>) {
+        let is_next_a_graph =
+            fences.len() > 1 && self.order.outlook(fences[fences.len() - 1]) == Outlook::Graph;
+        fences.retain(|&fence| !self.order.has_passed(fence));
+        match fences[..] {
+            [] => self.return_to_heap(held, Fence::PASSED),
+            [only] if !is_next_a_graph => self.return_to_heap(held, only),
+            [.., next] => {
+                self.order.wait_for(next, held.0);
+                self.limbo.insert(held, fences);
+            }
+        }
+    }
+}

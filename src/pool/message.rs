@@ -1,0 +1,200 @@
+//! A verdict in words: the cause, where the memory is, who holds it, and what would help.
+
+use std::cmp::Reverse;
+
+use super::Pool;
+use super::books::Books;
+use super::verdict::{Cause, Refusal, Verdict};
+use crate::Map;
+use crate::device::name::DeviceName;
+use crate::heap::Block;
+use crate::span::GRANULE;
+use crate::text::{Bytes, quoted};
+
+const HOLDERS_SHOWN: usize = 4;
+
+fn blocks(count: u64) -> String {
+    format!("{count} block{}", if count == 1 { "" } else { "s" })
+}
+
+/// The blocks of one tag, or the untagged ones of one size.
+struct Holder {
+    bytes: u64,
+    count: u64,
+    largest: Block,
+    address: u64,
+}
+
+impl Books {
+    pub fn largest_holders(&self) -> String {
+        let mut holders = Map::<_, Holder>::default();
+        for (address, block) in self.heap.blocks() {
+            let kind = (block.tag, if block.tag == 0 { block.requested } else { 0 });
+            let first = Holder {
+                bytes: 0,
+                count: 0,
+                largest: block,
+                address,
+            };
+            let holder = holders.entry(kind).or_insert(first);
+            holder.bytes += block.requested;
+            holder.count += 1;
+            if block.requested > holder.largest.requested {
+                holder.largest = block;
+            }
+        }
+        let mut holders: Vec<_> = holders.into_values().collect();
+        holders.sort_unstable_by_key(|holder| (Reverse(holder.bytes), holder.address));
+        let shown = holders
+            .iter()
+            .take(HOLDERS_SHOWN)
+            .map(|holder| self.describe_holder(holder));
+        shown.collect::<Vec<_>>().join("; ")
+    }
+
+    fn describe_holder(&self, holder: &Holder) -> String {
+        let (block, count) = (holder.largest, holder.count);
+        let what = match (self.tensor(block), count) {
+            (Some(tensor), 1) => tensor.to_string(),
+            (Some(tensor), _) => format!("{}, up to {tensor}", blocks(count)),
+            (None, 1) => format!("1 block at {:#x}", holder.address),
+            (None, _) => format!("{}, up to {}", blocks(count), Bytes(block.requested)),
+        };
+        let who = match block.tag {
+            0 => "untagged".into(),
+            tag => quoted(self.tags.name(tag)),
+        };
+        format!("{who} {} ({what})", Bytes(holder.bytes))
+    }
+}
+
+impl Pool {
+    pub(super) fn explain(&self, refusal: &Refusal) -> String {
+        let (verdict, holders) = (&refusal.verdict, &refusal.prospects.holders);
+        let (limit, short) = (Bytes(verdict.limit), Bytes(verdict.shortfall));
+        let cause = match verdict.cause {
+            Cause::PoolLimit => format!("its limit of {limit} is {short} too low"),
+            Cause::ProcessLimit => format!("$WEIR_GPU_LIMIT, {limit}, is {short} too low"),
+            Cause::DeviceFull => format!("the device is full, and {short} short"),
+            Cause::AddressSpace => "no range of addresses that large can be reserved".into(),
+        };
+        let mut lines = vec![
+            format!(
+                "out of memory: {self} cannot give {}: {cause}.",
+                Bytes(verdict.requested)
+            ),
+            format!(
+                "Of the device's {}: {}.",
+                Bytes(verdict.device_bytes()),
+                parts(refusal)
+            ),
+        ];
+        if !holders.is_empty() {
+            lines.push(format!("Largest holders: {holders}."));
+        }
+        lines.push(format!("Remedy: {}.", self.remedies(refusal).join("; or ")));
+        lines.join("\n")
+    }
+
+    /// What would make up the shortfall, with memory that does nobody any good first.
+    fn remedies(&self, refusal: &Refusal) -> Vec<String> {
+        let verdict = &refusal.verdict;
+        let Verdict {
+            cause,
+            shortfall,
+            limit,
+            ..
+        } = *verdict;
+        if cause == Cause::AddressSpace {
+            let other = match self.device_name {
+                DeviceName::Host => "raise `ulimit -v`",
+                _ => "create the pool with backend=plain",
+            };
+            return vec!["ask for smaller blocks".into(), other.into()];
+        }
+        let stranded = match refusal.prospects.is_paged {
+            true => {
+                "free the scattered blocks that pin half-used pages, or give long-lived small \
+                     blocks a pool of their own"
+            }
+            false => "free the scattered blocks that pin half-used segments, or use a mapped pool",
+        };
+        // Rounding and a CUDA context are always there, and no advice will remove them.
+        let notable = |bytes: u64| if bytes >= limit / 10 { bytes } else { 0 };
+        let mut culprits = vec![
+            (
+                verdict.pending,
+                "synchronise the streams that freed memory, or raise wait=",
+            ),
+            (
+                verdict.graph,
+                "destroy captured graphs and their executables",
+            ),
+            (notable(verdict.stranded), stranded),
+        ];
+        if cause != Cause::PoolLimit {
+            culprits.push((verdict.sibling, "free blocks of this process's other pools"));
+        }
+        if cause == Cause::DeviceFull {
+            let foreign = "stop the other processes or libraries that use the device";
+            culprits.push((notable(verdict.foreign), foreign));
+        }
+        culprits.retain(|&(bytes, _)| bytes >= shortfall);
+        culprits.sort_by_key(|&(bytes, _)| Reverse(bytes));
+        let mut remedies: Vec<_> = culprits
+            .into_iter()
+            .map(|(_, text)| text.to_owned())
+            .collect();
+
+        let enough = format!("{}MiB", limit.saturating_add(shortfall).div_ceil(1 << 20));
+        match cause {
+            Cause::PoolLimit if refusal.outside_shortfall == 0 => {
+                remedies.push(format!(
+                    "raise the limit to {enough} (limit=, weir_pool_set_limit)"
+                ));
+            }
+            Cause::ProcessLimit => remedies.push(format!("raise $WEIR_GPU_LIMIT to {enough}")),
+            _ => {}
+        }
+        if verdict.allocated >= shortfall {
+            remedies.push(format!(
+                "free at least {} of the pool's own blocks",
+                Bytes(shortfall)
+            ));
+        }
+        match verdict
+            .requested
+            .next_multiple_of(GRANULE)
+            .checked_sub(shortfall)
+        {
+            Some(fits @ GRANULE..) => {
+                let fits = fits / GRANULE * GRANULE;
+                remedies.push(format!("work in batches of at most {}MiB", fits >> 20));
+            }
+            _ if remedies.is_empty() => remedies.push(format!("use a device of {enough} or more")),
+            _ => {}
+        }
+        remedies
+    }
+}
+
+fn parts(refusal: &Refusal) -> String {
+    let verdict = &refusal.verdict;
+    let live = format!("in this pool's {}", blocks(refusal.prospects.live_blocks));
+    let parts = [
+        (verdict.allocated, live.as_str()),
+        (verdict.stranded, "stranded beside them"),
+        (verdict.pending, "freed but not finished with"),
+        (verdict.graph, "held for graphs"),
+        (verdict.sibling, "in other pools"),
+        (verdict.foreign, "in other libraries and processes"),
+    ];
+    let shown = parts
+        .into_iter()
+        .filter(|&(bytes, _)| bytes > 0)
+        .chain([(verdict.free, "free")]);
+    shown
+        .map(|(bytes, what)| format!("{} {what}", Bytes(bytes)))
+        .collect::<Vec<_>>()
+        .join(", ")
+}

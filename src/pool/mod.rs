@@ -1,0 +1,128 @@
+//! The pool's policy: reuse, grow, wait or fail.
+//!
+//! Locks, outermost first:
+//! 1. the device's gate, held by whoever changes how much memory a pool of that device holds;
+//! 2. the device's list of pools;
+//! 3. one pool's books.
+//!
+//! A request that the books can serve takes only the last. Memory calls are made with only the
+//! gate held, and whatever can wait for the device is done with no lock at all.
+#![forbid(unsafe_code)]
+
+mod books;
+mod census;
+mod config;
+mod create;
+mod destroy;
+mod frees;
+mod grow;
+mod handler;
+mod labels;
+mod log;
+mod message;
+mod query;
+mod recover;
+mod release;
+mod request;
+mod room;
+mod segments;
+mod siblings;
+mod tags;
+mod verdict;
+
+use std::ffi::CString;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use books::Books;
+pub use config::{Backend, Config, gpu_limit};
+pub use destroy::{destroy, reap};
+pub use handler::Handler;
+pub use labels::Label;
+pub use query::find_block;
+pub use siblings::Device;
+pub use tags::MAX_TAG_BYTES;
+pub use verdict::{Cause, Verdict};
+
+use crate::device::context::Context;
+use crate::device::lock::Lock;
+use crate::device::memory::Source;
+use crate::device::name::DeviceName;
+use crate::device::process;
+use crate::device::stream::Stream;
+use crate::error::{Error, Kind, Result};
+
+/// No limit.
+pub const UNLIMITED: u64 = u64::MAX;
+
+pub struct Pool {
+    books: Lock<Books>,
+    /// A panic may have left the books half written.
+    poisoned: AtomicBool,
+    device_name: DeviceName,
+    device_text: CString,
+    device: &'static Device,
+    /// Counts the process's pools, from 0.
+    number: u64,
+    name: Option<String>,
+    source: Source,
+    context: Option<Arc<Context>>,
+    device_bytes: u64,
+    headroom: u64,
+    wait: Duration,
+}
+
+impl Pool {
+    pub fn device_text(&self) -> &CString {
+        &self.device_text
+    }
+
+    pub fn device_bytes(&self) -> u64 {
+        self.device_bytes
+    }
+
+    /// Whether this is a GPU pool in a forked child, where not even its lock may be touched.
+    #[inline(always)]
+    pub fn is_inherited(&self) -> bool {
+        process::inherited_driver() && self.context.is_some()
+    }
+
+    #[inline(always)]
+    pub fn is_usable(&self) -> bool {
+        !self.is_inherited() && !self.poisoned.load(Relaxed)
+    }
+
+    #[cold]
+    pub fn why_unusable(&self) -> Error {
+        match process::check_driver() {
+            Err(error) if self.is_inherited() => error,
+            _ => Error::new(
+                Kind::Internal,
+                format_args!("{self} was stopped by an earlier bug in Weir; create another"),
+            ),
+        }
+    }
+
+    pub fn poison(&self) {
+        self.poisoned.store(true, Relaxed);
+    }
+
+    pub fn attach(&self, stream: Stream) -> Result<()> {
+        self.books.lock().order.attach(stream)
+    }
+
+    pub fn detach(&self, stream: Stream) -> Result<()> {
+        self.books.lock().order.detach(stream)
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "pool \"{name}\" on {}", self.device_name),
+            None => write!(f, "the pool on {}", self.device_name),
+        }
+    }
+}

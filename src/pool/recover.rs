@@ -1,0 +1,209 @@
+//! Finding memory within the books: idle pages, and what other streams have finished with. The
+//! driver is asked about fences here, and nothing else.
+
+use super::books::Books;
+use crate::error::Result;
+use crate::heap::NodeId;
+use crate::order::{Fence, Identity, LaneId, Outlook};
+use crate::pages::{Asleep, Idle};
+use crate::span::{GRANULE, Span};
+
+/// Frees without pressure after which pages are no longer tracked.
+const TRACKED_FREES: u32 = 1 << 16;
+/// What a request with room to grow looks at before it grows: lanes, and holes of each.
+const LANES_PER_MISS: usize = 16;
+const HOLES_PER_LANE: usize = 8;
+const MIN_SWEEP: usize = 64;
+/// Fences recorded ahead of need after each sign of lag, and the least frees between two.
+const EARLY_RECORDS: u32 = 256;
+const EARLY_SPACING: u64 = 4;
+
+impl Books {
+    /// A hole whose first `size` bytes are ready, if one can be had without a memory call.
+    pub fn recover(&mut self, size: u64, user: Identity) -> Result<Option<NodeId>> {
+        self.order.next_round();
+        if let Some(hole) = self.awake_fit(size, user)? {
+            return Ok(Some(hole));
+        }
+        let own = self.order.lane_of(user);
+        if !self
+            .order
+            .listed()
+            .any(|lane| lane != own || self.order.has_waiting(own))
+        {
+            return Ok(None);
+        }
+        // A range's untouched top goes to whoever last freed beside it.
+        if self.is_paged {
+            let tops = self.heap.tops().collect();
+            if self.shed(tops, own)
+                && let Some(hole) = self.awake_fit(size, user)?
+            {
+                return Ok(Some(hole));
+            }
+        }
+        let mut budget = LANES_PER_MISS;
+        for _ in 0..self.order.listed_count() {
+            let Some(lane) = self.order.next_listed().filter(|_| budget > 0) else {
+                break;
+            };
+            let is_asked = self.order.lane_outlook(lane) == Outlook::Queued;
+            budget -= usize::from(is_asked);
+            self.visit(own, lane != own || self.order.has_waiting(own))?;
+            let largest = self.heap.holes(lane, size).take(HOLES_PER_LANE).collect();
+            self.shed(largest, own);
+        }
+        self.awake_fit(size, user)
+    }
+
+    /// The best fit, if its pages are ready or need only be woken.
+    fn awake_fit(&mut self, size: u64, user: Identity) -> Result<Option<NodeId>> {
+        let Some(hole) = self.heap.best_fit(size, self.order.lane_of(user)) else {
+            return Ok(None);
+        };
+        let span = Span::at(self.heap[hole].span().start, size);
+        if self.pages.is_ready(span) {
+            return Ok(Some(hole));
+        }
+        let mut woken = self.wake(span);
+        if let Err(Asleep::Until(fence)) = woken {
+            self.track();
+            if self.poll(fence.lane)? {
+                woken = self.wake(span);
+            }
+        }
+        Ok(woken.ok().map(|()| hole))
+    }
+
+    pub fn wake(&mut self, span: Span) -> std::result::Result<(), Asleep> {
+        self.pages.wake(span, |fence| self.order.has_passed(fence))
+    }
+
+    fn poll(&mut self, lane: LaneId) -> Result<bool> {
+        let progressed = self.order.poll(lane)?;
+        if self.tracking.frees_left > 0 && self.order.lane_outlook(lane) == Outlook::Queued {
+            self.tracking.early_records = EARLY_RECORDS;
+        }
+        Ok(progressed)
+    }
+
+    /// Takes what the first listed lane has finished with, and moves it to the end of the list.
+    /// The holes of `own` stay its own: they serve it as they are.
+    fn visit(&mut self, own: LaneId, polls: bool) -> Result<()> {
+        let Some(lane) = self.order.next_listed() else {
+            return Ok(());
+        };
+        if polls {
+            self.poll(lane)?;
+        }
+        while let Some(block) = self.order.next_arrived(lane) {
+            let fences = self.limbo.remove(&NodeId(block)).expect("a block in limbo");
+            self.await_fences(NodeId(block), fences);
+        }
+        if lane != own
+            && let Some(passed) = self.order.newly_passed(lane)
+        {
+            self.heap.settle(lane, passed);
+            self.tracking.is_complete = false;
+        }
+        self.order.rotate();
+        Ok(())
+    }
+
+    /// Says whether any of `nodes` was a hole of another lane with a clean end.
+    fn shed(&mut self, nodes: Vec<NodeId>, own: LaneId) -> bool {
+        let can_shed = |&id: &NodeId| {
+            let (span, hole) = (self.heap[id].span(), self.heap[id].hole());
+            hole.is_some_and(|h| {
+                h.fence.lane != own && h.fence.lane != LaneId::CLEAN && h.dirty != span
+            })
+        };
+        let holes: Vec<_> = nodes.into_iter().filter(can_shed).collect();
+        holes.iter().for_each(|&hole| self.heap.shed(hole));
+        self.tracking.is_complete &= holes.is_empty();
+        !holes.is_empty()
+    }
+
+    /// Polls every lane, and says whether any has come further.
+    pub fn poll_all(&mut self) -> Result<bool> {
+        let lanes: Vec<_> = self.order.listed().collect();
+        lanes
+            .into_iter()
+            .try_fold(false, |any, lane| Ok(self.poll(lane)? | any))
+    }
+
+    /// Leaves no stone unturned: afterwards each hole that `user` may use is as large as it can
+    /// be, and each page without a block is idle.
+    pub fn recover_all(&mut self, user: Identity) -> Result<()> {
+        let own = self.order.lane_of(user);
+        self.track();
+        // All polls come first, so that no block in limbo waits for a lane already visited.
+        self.poll_all()?;
+        for _ in 0..self.order.listed_count() {
+            self.visit(own, false)?;
+        }
+        let others = self.order.listed().filter(|&lane| lane != own);
+        let holes = others.flat_map(|lane| self.heap.holes(lane, 0)).collect();
+        self.shed(holes, own);
+        self.tracking.is_complete &= !self.heap.gather(own);
+        self.track();
+        Ok(())
+    }
+
+    /// Keeps the lanes in proportion to the streams that have work, however many have lived.
+    #[inline]
+    pub fn forget_finished_streams(&mut self) {
+        if self.order.listed_count() > self.sweep_at + MIN_SWEEP + self.order.returning_streams() {
+            self.sweep();
+        }
+    }
+
+    #[cold]
+    fn sweep(&mut self) {
+        self.order.next_round();
+        // The free has succeeded, and the next request that needs a lane reports its error.
+        let _ = (0..self.order.listed_count()).try_for_each(|_| self.visit(LaneId::CLEAN, true));
+        self.sweep_at = 2 * self.order.listed_count();
+    }
+
+    /// Marks every page idle that lies wholly in a hole, and has the next frees keep that up.
+    pub fn track(&mut self) {
+        if !self.is_paged {
+            return;
+        }
+        if self.tracking.frees_left == 0 || !self.tracking.is_complete {
+            for id in self.heap.all_holes(GRANULE) {
+                let (span, hole) = (self.heap[id].span(), self.heap[id].hole().expect("a hole"));
+                self.pages.park(span, span, |page| Idle {
+                    fence: if hole.dirty.overlap(page).is_empty() {
+                        Fence::PASSED
+                    } else {
+                        hole.fence
+                    },
+                    since: hole.fence.tick,
+                });
+            }
+        }
+        self.tracking.frees_left = TRACKED_FREES;
+        self.tracking.is_complete = true;
+    }
+
+    /// Marks the pages idle that have become so by `freed` joining `hole`.
+    #[inline(never)]
+    pub fn track_free(&mut self, hole: NodeId, freed: Span) {
+        self.tracking.frees_left -= 1;
+        let node = &self.heap[hole];
+        if node.span().size() < GRANULE {
+            return;
+        }
+        let (fence, since) = (node.hole().expect("a hole").fence, self.order.now());
+        if self
+            .pages
+            .park(node.span(), freed, |_| Idle { fence, since })
+            && self.tracking.early_records > 0
+            && self.order.record_early(fence.lane, EARLY_SPACING)
+        {
+            self.tracking.early_records -= 1;
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Giving memory back: for a trim, a lower limit, another pool, or good.
+
+use super::Pool;
+use super::siblings::Gate;
+use crate::device::memory::{PageSource, Source};
+use crate::error::{Error, Result};
+use crate::order::{Identity, Outlook};
+use crate::text::Bytes;
+
+impl Pool {
+    /// Returns at least `bytes` to the device, or else all that can go without waiting. Says how
+    /// much it was. The gate may have been open in between.
+    pub(super) fn give_back(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+        if bytes == 0 {
+            return Ok((gate, 0));
+        }
+        let mut books = self.books.lock();
+        let frees_left = books.tracking.frees_left;
+        books.order.next_round();
+        books.recover_all(Identity::Nobody)?;
+        // Giving memory back is no sign that this pool will need to move any.
+        books.tracking.frees_left = frees_left;
+        match &self.source {
+            Source::Segments(source) => {
+                drop(books);
+                self.free_segments(gate, &**source, bytes)
+            }
+            Source::Pages(source) => {
+                let before = books.stats.reserved.now;
+                let plan = books
+                    .pages
+                    .plan_release(bytes, |fence| books.order.has_passed(fence));
+                let (books, result) = self.carry_out(&gate, books, &**source, &plan);
+                result.map_err(|(error, _)| error)?;
+                Ok((gate, before - books.stats.reserved.now))
+            }
+        }
+    }
+
+    /// Says whether the pool now holds at most `keep` bytes.
+    pub(super) fn shrink_to(&self, keep: u64) -> Result<bool> {
+        let gate = self.device.gate();
+        let excess = self.books.lock().stats.reserved.now.saturating_sub(keep);
+        let (_gate, given) = self.give_back(gate, excess)?;
+        Ok(given >= excess)
+    }
+
+    pub fn trim(&self, keep: u64) -> Result<()> {
+        if !self.shrink_to(keep)? {
+            let events = self.books.lock().order.queued_events();
+            events.into_iter().try_for_each(|event| event.wait())?;
+            self.synchronize_alone()?;
+            self.shrink_to(keep)?;
+        }
+        self.return_empty_ranges(1)
+    }
+
+    /// Gives up the addresses of ranges with nothing in them, but keeps `keep` ranges.
+    pub(super) fn return_empty_ranges(&self, keep: usize) -> Result<()> {
+        let Source::Pages(source) = &self.source else {
+            return Ok(());
+        };
+        let gate = self.device.gate();
+        while self.return_empty_range(&gate, &**source, keep)? {}
+        Ok(())
+    }
+
+    fn return_empty_range(&self, _: &Gate, source: &dyn PageSource, keep: usize) -> Result<bool> {
+        let mut books = self.books.lock();
+        let is_empty = |&id: &_| {
+            let (span, hole) = (books.heap[id].span(), books.heap[id].hole());
+            books.heap.is_whole_range(id)
+                && hole.is_some_and(|hole| books.outlook_of(hole) == Outlook::Passed)
+                && !books.pages.has_mappings(span)
+        };
+        let smallest = books
+            .heap
+            .tops()
+            .filter(is_empty)
+            .min_by_key(|&id| books.heap[id].span().size());
+        let Some(hole) = smallest.filter(|_| books.heap.tops().count() > keep) else {
+            return Ok(false);
+        };
+        let range = books.heap.remove_range(hole);
+        drop(books);
+        let result = source.unreserve(range);
+        let mut books = self.books.lock();
+        match result {
+            Ok(()) => books.pages.remove_region(range),
+            Err(_) => drop(books.heap.add_range(range)),
+        }
+        result.map(|()| true)
+    }
+
+    /// Takes back what was freed on no particular stream, in this pool and its siblings.
+    pub(super) fn synchronize(&self) -> Result<()> {
+        self.synchronize_alone()?;
+        (self.device.siblings(self).iter()).try_for_each(|sibling| sibling.synchronize_alone())
+    }
+
+    fn synchronize_alone(&self) -> Result<()> {
+        let books = self.books.lock();
+        let (Some(context), true) = (&self.context, books.order.should_synchronize()?) else {
+            return Ok(());
+        };
+        let tick = books.order.now();
+        drop(books);
+        context.synchronize()?;
+        let mut books = self.books.lock();
+        books.order.synchronized(tick);
+        books.order.next_round();
+        Ok(())
+    }
+
+    pub fn set_limit(&self, limit: u64) -> Result<()> {
+        let too_low = |needed| {
+            Error::wrong_state(format_args!(
+                "{self} cannot be limited to {}: its live blocks, and what graphs hold, take up \
+                 {} ({needed} bytes) in whole pages; free some, or give at least that",
+                Bytes(limit),
+                Bytes(needed)
+            ))
+        };
+        let gate = self.device.gate();
+        let mut books = self.books.lock();
+        if books.stats.reserved.now > limit {
+            books.order.next_round();
+            books.recover_all(Identity::Nobody)?;
+            let needed = books.census().bytes_held_beyond(Outlook::AnyStream);
+            if needed > limit {
+                return Err(too_low(needed));
+            }
+        }
+        // Lowered before the trim, so that no other thread grows the pool again behind it.
+        let old = std::mem::replace(&mut books.limit, limit);
+        drop((books, gate));
+        let trimmed = self.trim(limit);
+        let _gate = self.device.gate();
+        let mut books = self.books.lock();
+        if books.limit != limit || books.stats.reserved.now <= limit {
+            return Ok(());
+        }
+        books.limit = old;
+        trimmed.and(Err(too_low(books.stats.reserved.now)))
+    }
+}

@@ -1,0 +1,334 @@
+//! A request that the books could not serve at once, from there to a block or a verdict.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::books::Books;
+use super::census::Shortage;
+use super::log::Action;
+use super::room::{NO_CEILING, Room};
+use super::siblings::Gate;
+use super::verdict::{Refusal, Verdict};
+use super::{Label, Pool};
+use crate::device::lock::{Backoff, Guard};
+use crate::device::memory::{Source, is_refusal};
+use crate::device::stream::Stream;
+use crate::error::{Error, Kind, Result};
+use crate::heap::NodeId;
+use crate::order::{Identity, Outlook, User};
+use crate::span::GRANULE;
+
+/// Frees on no particular stream are worth a synchronisation, even with room to grow, once they
+/// exceed this and the live bytes. Otherwise a program that knows no streams would fill the card.
+const SYNC_WORTHY_BYTES: u64 = 256 << 20;
+/// After so many refusals of memory that the driver said it had, a request stops asking.
+const MAX_REFUSALS: u32 = 6;
+/// A waiting request looks this often for memory that no fence announces.
+const RETRY_PERIOD: Duration = Duration::from_millis(5);
+
+pub struct Request<'a> {
+    pub bytes: u64,
+    /// With rounding.
+    pub size: u64,
+    pub stream: Stream,
+    pub label: Label<'a>,
+    pub user: User,
+}
+
+/// What a request has learnt so far.
+pub struct Attempt {
+    waiting_since: Option<Instant>,
+    pub is_out_of_time: bool,
+    pub lacks_addresses: bool,
+    /// The other pools have been asked for idle memory, to spare the headroom.
+    pub spared_headroom: bool,
+    has_synchronized: bool,
+    ceiling: u64,
+    refusals: u32,
+}
+
+/// What one try at growing came to.
+pub enum Growth {
+    Served(u64),
+    /// Something changed, so the request starts over.
+    Again,
+    /// The device refused memory that it had reported free: this many bytes at once.
+    Refused(u64),
+    /// Idle memory of this pool's or another's should go first, to leave the headroom alone.
+    Crowded {
+        own: u64,
+        others: u64,
+    },
+    Short(Shortage),
+}
+
+/// What a request does next, with no lock held.
+enum Next {
+    Return(u64),
+    Wait,
+    Synchronize,
+    Fail(Box<Refusal>),
+}
+
+impl Pool {
+    #[inline(always)]
+    pub fn alloc(&self, bytes: u64, stream: Stream) -> Result<u64> {
+        let mut books = self.books.lock();
+        match books.try_alloc(bytes, stream) {
+            Some(start) => Ok(start),
+            None => self.alloc_in_full(books, bytes, stream, &Label::default()),
+        }
+    }
+
+    pub fn alloc_labelled(&self, bytes: u64, stream: Stream, label: &Label) -> Result<u64> {
+        self.alloc_in_full(self.books.lock(), bytes, stream, label)
+    }
+
+    #[inline(never)]
+    fn alloc_in_full(
+        &self,
+        mut books: Guard<Books>,
+        bytes: u64,
+        stream: Stream,
+        label: &Label,
+    ) -> Result<u64> {
+        let request = Request {
+            bytes,
+            size: books.size_for(bytes),
+            stream,
+            label: *label,
+            user: books.order.user(stream)?,
+        };
+        let user = request.user.identity;
+        let hole = match books.ready_fit(request.size, books.order.lane_of(user)) {
+            None => books.recover(request.size, user)?,
+            hole => hole,
+        };
+        if let Some(hole) = hole {
+            return Ok(books.serve(hole, &request));
+        }
+        drop(books);
+        self.alloc_or_explain(&request)
+    }
+
+    #[cold]
+    fn alloc_or_explain(&self, request: &Request) -> Result<u64> {
+        super::reap();
+        let (mut attempt, mut shortfall) = (Attempt::new(self.wait), u64::MAX);
+        loop {
+            let refusal = match self.next(request, &mut attempt)? {
+                Next::Return(start) => return Ok(start),
+                Next::Wait => {
+                    self.wait_for_progress(&mut attempt)?;
+                    continue;
+                }
+                Next::Synchronize => {
+                    attempt.has_synchronized = true;
+                    self.synchronize()?;
+                    continue;
+                }
+                Next::Fail(refusal) => refusal,
+            };
+            let before = std::mem::replace(&mut shortfall, refusal.verdict.shortfall);
+            refusal.verdict.make_last();
+            if !(shortfall < before && self.ask_handler(request.bytes)) {
+                return Err(self.fail(request, &refusal));
+            }
+            attempt.start_over();
+            self.books.lock().order.next_round();
+        }
+    }
+
+    fn fail(&self, request: &Request, refusal: &Refusal) -> Error {
+        // The handler's own requests may have failed since.
+        Verdict::make_last(refusal.verdict);
+        let mut books = self.books.lock();
+        let tag = books.tags.intern(request.label.tag);
+        books.tags.count_oom(tag);
+        books.stats.counts.ooms += 1;
+        books.observe(Action::Failure, 0, request.bytes, tag, request.stream);
+        Error::new(Kind::OutOfMemory, self.explain(refusal))
+    }
+
+    /// Grows, with the other pools' idle memory if need be, or finds that it cannot.
+    fn next(&self, request: &Request, attempt: &mut Attempt) -> Result<Next> {
+        let may_synchronize = request.user.graph.is_none();
+        if may_synchronize && !attempt.has_synchronized && self.books.lock().is_worth_a_sync()? {
+            return Ok(Next::Synchronize);
+        }
+        let mut gate = self.device.gate();
+        loop {
+            let is_releasing = self.device.releasing.load(SeqCst) > 0;
+            let room = self.room(attempt.ceiling)?;
+            let growth = match &self.source {
+                Source::Pages(source) => {
+                    self.grow_pages(&gate, &**source, request, &room, attempt)?
+                }
+                Source::Segments(source) => {
+                    self.add_segment(&gate, &**source, request, &room, attempt)?
+                }
+            };
+            match growth {
+                Growth::Served(start) => return Ok(Next::Return(start)),
+                Growth::Again => {}
+                Growth::Refused(bytes) => attempt.note_refusal(self.held_on_card(), bytes),
+                Growth::Crowded { own, others } => {
+                    attempt.spared_headroom |= others > 0;
+                    (gate, _) = self.give_back(gate, own)?;
+                    (gate, _) = self.take_from_siblings(gate, others)?;
+                }
+                Growth::Short(shortage) => {
+                    let taken;
+                    let wanted = room.outside_shortfall(shortage.lack.unwrap_or(0));
+                    (gate, taken) = self.take_from_siblings(gate, wanted)?;
+                    if taken > 0 {
+                        continue;
+                    }
+                    if is_releasing && !attempt.is_out_of_time {
+                        return Ok(Next::Wait);
+                    }
+                    return self.wait_or_fail(&gate, request, &room, attempt, shortage);
+                }
+            }
+        }
+    }
+
+    fn take_from_siblings(&self, mut gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+        let mut taken = 0;
+        for sibling in if bytes > 0 {
+            self.device.siblings(self)
+        } else {
+            Vec::new()
+        } {
+            let given;
+            (gate, given) = sibling.give_back(gate, bytes.saturating_sub(taken))?;
+            taken += given;
+        }
+        Ok((gate, taken))
+    }
+
+    fn wait_or_fail(
+        &self,
+        _: &Gate,
+        request: &Request,
+        room: &Room,
+        attempt: &Attempt,
+        shortage: Shortage,
+    ) -> Result<Next> {
+        let Some(prospects) = shortage.prospects else {
+            return Ok(Next::Wait);
+        };
+        let siblings = self.device.siblings(self);
+        let would_fit = |outlook, lack: Option<u64>| {
+            let mut is_expected = self.books.lock().order.expects(outlook);
+            let mut coming = 0;
+            for books in siblings.iter().map(|sibling| sibling.books.lock()) {
+                if books.order.expects(Outlook::Queued) || books.order.expects(outlook) {
+                    is_expected |= books.order.expects(outlook);
+                    coming += books.census().bytes_freed_by(outlook);
+                }
+            }
+            let fits =
+                |lack| room.pool.shortfall(lack) == 0 && room.outside_shortfall(lack) <= coming;
+            is_expected && lack.is_some_and(fits)
+        };
+        if !attempt.is_out_of_time && would_fit(Outlook::Queued, prospects.lack_after_waiting) {
+            return Ok(Next::Wait);
+        }
+        let may_synchronize =
+            request.user.graph.is_none() && !(attempt.has_synchronized && attempt.is_out_of_time);
+        if may_synchronize && would_fit(Outlook::AnyStream, prospects.lack_after_sync) {
+            return Ok(Next::Synchronize);
+        }
+        Ok(Next::Fail(Box::new(Refusal::new(
+            request,
+            room,
+            shortage.lack,
+            prospects,
+        ))))
+    }
+
+    /// Polls the fences of the device's pools until one passes, or it is time to look again.
+    fn wait_for_progress(&self, attempt: &mut Attempt) -> Result<()> {
+        let (started, mut backoff) = (Instant::now(), Backoff::default());
+        let since = *attempt.waiting_since.get_or_insert(started);
+        let siblings = self.device.siblings(self);
+        loop {
+            backoff.pause();
+            attempt.is_out_of_time = since.elapsed() >= self.wait;
+            let mut progressed = false;
+            for pool in siblings.iter().map(|sibling| &**sibling).chain([self]) {
+                let mut books = pool.books.lock();
+                books.order.next_round();
+                progressed |= books.poll_all()?;
+            }
+            if progressed || attempt.is_out_of_time || started.elapsed() >= RETRY_PERIOD {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Books {
+    /// Hands out the front of `hole`, which is ready.
+    pub fn serve(&mut self, hole: NodeId, request: &Request) -> u64 {
+        let start = self.heap[hole].span().start;
+        let block = self.describe(request.bytes, request.label, request.user.graph);
+        self.heap.take(hole, request.size, block);
+        self.count_alloc(start, block, request.stream);
+        start
+    }
+
+    fn is_worth_a_sync(&self) -> Result<bool> {
+        let worthy = SYNC_WORTHY_BYTES.max(self.stats.allocated.now);
+        Ok(self.order.unsynchronized_bytes() > worthy && self.order.should_synchronize()?)
+    }
+
+    pub fn best_fit_for(&self, request: &Request) -> Option<NodeId> {
+        let user: Identity = request.user.identity;
+        self.heap.best_fit(request.size, self.order.lane_of(user))
+    }
+}
+
+impl Attempt {
+    fn new(wait: Duration) -> Self {
+        Self {
+            waiting_since: None,
+            is_out_of_time: wait.is_zero(),
+            lacks_addresses: false,
+            spared_headroom: false,
+            has_synchronized: false,
+            ceiling: NO_CEILING,
+            refusals: 0,
+        }
+    }
+
+    /// After the handler has made room. The time that was spent waiting stays spent.
+    fn start_over(&mut self) {
+        *self = Self {
+            waiting_since: self.waiting_since,
+            is_out_of_time: self.is_out_of_time,
+            ..Self::new(Duration::ZERO)
+        };
+    }
+
+    /// The device has less than `bytes` to give, beyond the `held` that it has given.
+    fn note_refusal(&mut self, held: u64, bytes: u64) {
+        self.refusals += 1;
+        let less = if self.refusals < MAX_REFUSALS / 2 {
+            bytes - GRANULE
+        } else {
+            0
+        };
+        self.ceiling = self.ceiling.min(held + less);
+    }
+
+    /// Turns the driver's refusal of `bytes` into something to learn from, for as long as
+    /// there is more to try. Any other error ends the request.
+    pub fn classify(&self, error: Error, bytes: u64) -> Result<Growth> {
+        match is_refusal(&error) && self.refusals < MAX_REFUSALS {
+            true => Ok(Growth::Refused(bytes)),
+            false => Err(error),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Growing and shrinking a plain or pinned pool, whose memory comes and goes in whole segments.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::Pool;
+use super::books::Books;
+use super::request::{Attempt, Growth, Request};
+use super::room::Room;
+use super::siblings::Gate;
+use crate::device::memory::SegmentSource;
+use crate::error::Result;
+use crate::heap::NodeId;
+use crate::order::Outlook;
+use crate::span::{GRANULE, Span};
+
+impl Pool {
+    pub(super) fn add_segment(
+        &self,
+        _: &Gate,
+        source: &dyn SegmentSource,
+        request: &Request,
+        room: &Room,
+        attempt: &Attempt,
+    ) -> Result<Growth> {
+        let needed = request.size.next_multiple_of(GRANULE);
+        let mut books = self.books.lock();
+        if needed > room.easy() {
+            books.recover_all(request.user.identity)?;
+        }
+        if let Some(hole) = books.best_fit_for(request) {
+            return Ok(Growth::Served(books.serve(hole, request)));
+        }
+        let idle = books.segment_bytes(|outlook| outlook == Outlook::Passed);
+        if needed > room.easy() {
+            let lack = needed.saturating_sub(idle);
+            if lack > room.hard() {
+                return Ok(Growth::Short(books.shortage(
+                    request.size,
+                    Some(lack),
+                    true,
+                )));
+            }
+            let excess = needed - room.easy();
+            if idle > 0 {
+                return Ok(Growth::Crowded {
+                    own: excess,
+                    others: 0,
+                });
+            }
+            if room.sibling_bytes > 0 && !attempt.spared_headroom {
+                return Ok(Growth::Crowded {
+                    own: 0,
+                    others: excess,
+                });
+            }
+        }
+        drop(books);
+
+        let size = segment_size(request.size, idle, room);
+        let start = match source.allocate(size) {
+            Ok(start) => start,
+            // Without the margin it may yet work.
+            Err(error) => {
+                return attempt.classify(
+                    error,
+                    if size > needed {
+                        needed + GRANULE
+                    } else {
+                        size
+                    },
+                );
+            }
+        };
+        let mut books = self.books.lock();
+        self.count_taken(&mut books, size);
+        let hole = books.heap.add_range(Span::at(start, size));
+        Ok(Growth::Served(books.serve(hole, request)))
+    }
+
+    /// Frees idle segments, the largest first, until `bytes` are gone or none is left. The driver
+    /// may wait for the device here, so the gate is open meanwhile.
+    pub(super) fn free_segments(
+        &self,
+        gate: Gate,
+        source: &dyn SegmentSource,
+        bytes: u64,
+    ) -> Result<(Gate, u64)> {
+        let mut books = self.books.lock();
+        let mut idle: Vec<_> = books
+            .empty_segments(|outlook| outlook == Outlook::Passed)
+            .collect();
+        idle.sort_unstable_by_key(|&id| books.heap[id].span().size());
+        let (mut chosen, mut total) = (Vec::new(), 0);
+        while total < bytes && !idle.is_empty() {
+            // The smallest that suffices, or else the largest.
+            let at = idle.partition_point(|&id| books.heap[id].span().size() < bytes - total);
+            let segment = books.heap.remove_range(idle.remove(at.min(idle.len() - 1)));
+            total += segment.size();
+            chosen.push(segment);
+        }
+        drop(books);
+        if chosen.is_empty() {
+            return Ok((gate, 0));
+        }
+
+        self.device.releasing.fetch_add(1, SeqCst);
+        // Host memory never keeps a caller waiting, and a fork must not catch it halfway.
+        let kept_gate = self.context.is_none().then_some(gate);
+        let mut result = Ok(());
+        for segment in chosen {
+            result = result.and_then(|()| source.free(segment.start));
+            let mut books = self.books.lock();
+            match result {
+                Ok(()) => self.count_returned(&mut books, segment.size()),
+                Err(_) => drop(books.heap.add_range(segment)),
+            }
+        }
+        self.device.releasing.fetch_sub(1, SeqCst);
+        result.map(|()| (kept_gate.unwrap_or_else(|| self.device.gate()), total))
+    }
+}
+
+/// `idle` bytes of whole segments have just proved too small.
+fn segment_size(request: u64, idle: u64, room: &Room) -> u64 {
+    let needed = request.next_multiple_of(GRANULE);
+    let page = room.page_size(request);
+    let generous = match idle {
+        // Small blocks share a segment, as they would a page.
+        _ if request <= page / 16 => page,
+        // Sizes are creeping up. With a margin, the outgrown segments sum to a few times the last.
+        _ if idle >= needed / 2 => needed + needed / 2,
+        _ => needed,
+    };
+    // What a margin strands must never be what a later request lacks, so only ample room has one.
+    let is_ample = room.easy() >= room.capacity() / 2 && generous - needed <= room.capacity() / 64;
+    match is_ample && generous <= room.easy() {
+        true => generous.next_multiple_of(GRANULE),
+        false => needed,
+    }
+}
+
+impl Books {
+    fn empty_segments(&self, counts: impl Fn(Outlook) -> bool) -> impl Iterator<Item = NodeId> {
+        self.heap.tops().filter(move |&id| {
+            let hole = self.heap[id]
+                .hole()
+                .filter(|_| self.heap.is_whole_range(id));
+            hole.is_some_and(|hole| counts(self.outlook_of(hole)))
+        })
+    }
+
+    pub fn segment_bytes(&self, counts: impl Fn(Outlook) -> bool) -> u64 {
+        self.empty_segments(counts)
+            .map(|id| self.heap[id].span().size())
+            .sum()
+    }
+}

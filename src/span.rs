@@ -1,0 +1,84 @@
+//! Ranges of addresses.
+
+/// Blocks start at, and take up, multiples of this.
+pub const ALIGNMENT: u64 = 256;
+/// The smallest page, and the unit in which any memory is taken from a device.
+pub const GRANULE: u64 = 2 << 20;
+
+/// The addresses from `start` up to, but without, `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Span {
+    /// Changes no `hull` that it is part of.
+    pub const EMPTY: Self = Self {
+        start: u64::MAX,
+        end: 0,
+    };
+
+    #[inline]
+    pub fn at(start: u64, size: u64) -> Self {
+        let end = start + size;
+        Self { start, end }
+    }
+
+    #[inline]
+    pub fn size(self) -> u64 {
+        self.end.saturating_sub(self.start)
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.start >= self.end
+    }
+
+    #[inline]
+    pub fn covers(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    /// The smallest span that covers both.
+    #[inline]
+    pub fn hull(self, other: Self) -> Self {
+        Self {
+            start: self.start.min(other.start),
+            end: self.end.max(other.end),
+        }
+    }
+
+    /// What both cover, or [`Self::EMPTY`].
+    #[inline]
+    pub fn overlap(self, other: Self) -> Self {
+        let start = self.start.max(other.start);
+        let end = self.end.min(other.end);
+        if start < end {
+            Self { start, end }
+        } else {
+            Self::EMPTY
+        }
+    }
+
+    /// The granules that it touches.
+    pub fn in_granules(self) -> Self {
+        Self {
+            start: self.start / GRANULE * GRANULE,
+            end: self.end.next_multiple_of(GRANULE),
+        }
+    }
+}
+
+/// Sorts disjoint spans, and joins those that touch.
+pub fn runs(mut spans: Vec<Span>) -> Vec<Span> {
+    spans.sort_unstable();
+    spans.dedup_by(|next, run| {
+        let touches = run.end == next.start;
+        if touches {
+            run.end = next.end;
+        }
+        touches
+    });
+    spans
+}
