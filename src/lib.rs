@@ -2,7 +2,6 @@
 //!
 //! Each module imports only from those listed after it in `docs/architecture.md`.
 #![deny(unsafe_code)]
-#![allow(dead_code, unused_imports)]
 
 #[allow(unsafe_code)]
 mod device;

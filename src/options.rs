@@ -1,5 +1,6 @@
 //! The "key=value,key=value" language of options and environment variables.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
@@ -26,6 +27,16 @@ impl Size {
             Self::Share(share) => {
                 (u128::from(device_bytes) * u128::from(share) / u128::from(Self::WHOLE)) as u64
             }
+        }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Bytes(bytes) if bytes.is_multiple_of(1 << 20) => write!(f, "{}MiB", bytes >> 20),
+            Self::Bytes(bytes) => write!(f, "{bytes}B"),
+            Self::Share(share) => write!(f, "{}%", share as f64 / (Self::WHOLE / 100) as f64),
         }
     }
 }
@@ -83,6 +94,10 @@ pub fn choice<T: Copy>(value: &str, words: &[(&str, T)]) -> Result<T> {
 pub fn switch(value: &str) -> Result<bool> {
     let words = ["on", "off", "true", "false", "1", "0"];
     choice(value, &words.map(|w| (w, matches!(w, "on" | "true" | "1"))))
+}
+
+pub fn on_off(switch: bool) -> &'static str {
+    if switch { "on" } else { "off" }
 }
 
 pub fn seconds(value: &str) -> Result<Duration> {

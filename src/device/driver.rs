@@ -72,6 +72,7 @@ macro_rules! functions {
                 /// # Safety
                 /// The arguments are what cuda.h asks for.
                 #[inline]
+                #[allow(dead_code, reason = "cuGetErrorName is called bare, as its errors have no name")]
                 pub(super) unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
                     process::check_driver()?;
                     let function = self.$name.ok_or_else(|| missing(stringify!($name)))?;

@@ -75,19 +75,6 @@ pub fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-/// The time since 1970 as of the kernel's last tick, a few milliseconds ago at most. It costs a
-/// fraction of what the exact time does.
-#[inline]
-pub fn coarse_time() -> std::time::Duration {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: a place for the result.
-    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut time) };
-    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
 /// Something that a forked child goes on using.
 pub trait ForkSafe: Send + Sync {
     /// Visits the locks to hold across a fork, outermost first, and the same ones each time.

@@ -17,6 +17,19 @@ pub fn monotonic_ns() -> i64 {
     now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
+/// The time since 1970 as of the kernel's last tick, a few milliseconds ago at most. It costs a
+/// fraction of what the exact time does.
+#[inline]
+pub fn coarse_time() -> std::time::Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: a place for the result.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut time) };
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 pub fn host_memory_bytes() -> u64 {
     // SAFETY: sysconf takes any name.
     let read = |name| unsafe { libc::sysconf(name) }.max(0) as u64;

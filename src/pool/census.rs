@@ -4,6 +4,7 @@
 use super::books::Books;
 use crate::heap::{Hole, NodeId, State};
 use crate::order::Outlook;
+use crate::report::pool::Parts;
 use crate::span::{GRANULE, Span};
 
 /// What keeps memory from serving elsewhere. The later ones are the firmer.
@@ -22,16 +23,6 @@ struct Unit {
     live: u64,
     pending: u64,
     graph: u64,
-}
-
-/// Adds up to the reserved bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Parts {
-    pub allocated: u64,
-    pub stranded: u64,
-    pub pending: u64,
-    pub graph: u64,
-    pub idle: u64,
 }
 
 pub struct Census {

@@ -1,12 +1,13 @@
 //! A pool's options, and the environment's word on them.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::device::name::DeviceName;
 use crate::error::{Error, Result};
 use crate::options::{self, Size};
-use crate::text::{cut, printable};
+use crate::text::{cut, quoted};
 
 const KEYS: [&str; 7] = [
     "name", "limit", "headroom", "backend", "peers", "wait", "capacity",
@@ -80,12 +81,31 @@ impl Config {
     }
 }
 
+/// The options that a "cuda" pool has, as they would be typed.
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = &self.name {
+            write!(f, "name={},", quoted(name))?;
+        }
+        if let Some(limit) = self.limit {
+            write!(f, "limit={limit},")?;
+        }
+        match self.backend {
+            Some(Backend::Mapped) => f.write_str("backend=mapped,")?,
+            Some(Backend::Plain) => f.write_str("backend=plain,")?,
+            None => {}
+        }
+        let (peers, wait) = (options::on_off(self.peers), self.wait.as_secs_f64());
+        write!(f, "headroom={},peers={peers},wait={wait}", self.headroom)
+    }
+}
+
 fn name(value: &str) -> Result<String> {
     match value {
         "" => Err(Error::invalid(
             "the value is empty; give a label such as name=weights",
         )),
-        _ => Ok(printable(&cut(value.as_bytes(), MAX_NAME_BYTES))),
+        _ => Ok(String::from_utf8_lossy(&cut(value.as_bytes(), MAX_NAME_BYTES)).into()),
     }
 }
 

@@ -12,10 +12,11 @@ use crate::device::gpu::Gpu;
 use crate::device::lock::{Holdable, Lock};
 use crate::device::memcheck;
 use crate::device::memory::{
-    GpuPages, GpuSegments, HostPages, PinnedSegments, Source, VirtualCard, host_bytes,
+    GpuPages, GpuSegments, HostPages, PinnedSegments, Source, VirtualCard,
 };
 use crate::device::name::DeviceName;
 use crate::device::process::{self, ForkSafe};
+use crate::device::system::host_memory_bytes;
 use crate::error::{Error, Kind, Result};
 use crate::heap::Heap;
 use crate::order::Order;
@@ -40,7 +41,7 @@ impl Pool {
         let bytes = if device_name == DeviceName::Virtual {
             config.capacity
         } else {
-            host_bytes()
+            host_memory_bytes()
         };
         Self::assemble(device_name, bytes, context, source, &config)
     }

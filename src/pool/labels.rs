@@ -1,8 +1,7 @@
 //! What a caller can say about a block, for messages and reports.
 
-use std::fmt;
-
 use crate::dtype::Dtype;
+use crate::report::pool::Shape;
 
 #[derive(Clone, Copy, Default)]
 pub struct Label<'a> {
@@ -29,22 +28,10 @@ impl Tensor {
         Self::Short(dtype, shape.len() as u8, extents)
     }
 
-    pub fn parts(&self) -> (Dtype, &[i64]) {
+    pub fn shape(&self) -> Shape<'_> {
         match self {
-            Self::Short(dtype, rank, extents) => (*dtype, &extents[..usize::from(*rank)]),
-            Self::Long(dtype, extents) => (*dtype, extents),
-        }
-    }
-}
-
-impl fmt::Display for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 12;
-        match self.parts() {
-            (dtype, shape) if shape.len() > SHOWN => {
-                write!(f, "{} of {} dimensions", dtype.name(), shape.len())
-            }
-            (dtype, shape) => write!(f, "{} {shape:?}", dtype.name()),
+            Self::Short(dtype, rank, extents) => Shape(*dtype, &extents[..usize::from(*rank)]),
+            Self::Long(dtype, extents) => Shape(*dtype, extents),
         }
     }
 }

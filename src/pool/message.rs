@@ -54,7 +54,7 @@ impl Books {
 
     fn describe_holder(&self, holder: &Holder) -> String {
         let (block, count) = (holder.largest, holder.count);
-        let what = match (self.tensor(block), count) {
+        let what = match (self.tensor(block).map(|tensor| tensor.shape()), count) {
             (Some(tensor), 1) => tensor.to_string(),
             (Some(tensor), _) => format!("{}, up to {tensor}", blocks(count)),
             (None, 1) => format!("1 block at {:#x}", holder.address),

@@ -27,6 +27,7 @@ mod request;
 mod room;
 mod segments;
 mod siblings;
+mod snapshot;
 mod tags;
 mod verdict;
 
@@ -37,7 +38,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use books::Books;
-pub use config::{Backend, Config, gpu_limit};
+pub use config::{Backend, Config};
 pub use destroy::{destroy, reap};
 pub use handler::Handler;
 pub use labels::Label;
@@ -53,6 +54,7 @@ use crate::device::name::DeviceName;
 use crate::device::process;
 use crate::device::stream::Stream;
 use crate::error::{Error, Kind, Result};
+use crate::text::printable;
 
 /// No limit.
 pub const UNLIMITED: u64 = u64::MAX;
@@ -121,7 +123,12 @@ impl Pool {
 impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {
-            Some(name) => write!(f, "pool \"{name}\" on {}", self.device_name),
+            Some(name) => write!(
+                f,
+                "pool \"{}\" on {}",
+                printable(name.as_bytes()),
+                self.device_name
+            ),
             None => write!(f, "the pool on {}", self.device_name),
         }
     }

@@ -25,7 +25,7 @@ use gpu::GpuClock;
 use host::HostClock;
 use kernels::KernelSink;
 use results::Results;
-use settings::Settings;
+pub use settings::Settings;
 pub use slots::Handle;
 use watch::MemoryWatch;
 

@@ -2,9 +2,15 @@
 
 pub mod chrome_trace;
 pub mod names;
+pub mod pool;
+pub mod pool_json;
+pub mod pool_metrics;
+pub mod pool_text;
 pub mod profile;
 pub mod profile_json;
 pub mod profile_metrics;
 pub mod profile_text;
 pub mod prometheus;
+pub mod system;
 pub mod table;
+pub mod torch_snapshot;

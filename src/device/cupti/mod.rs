@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use buffers::{BUFFER_BYTES, Buffers};
-use library::{Cupti, Subscriber};
+pub use library::{Cupti, Subscriber};
 
 use super::context::Context;
 use super::lock::Lock;

@@ -12,12 +12,6 @@ use crate::device::memcheck;
 use crate::error::{Error, Kind, Result};
 use crate::span::{GRANULE, Span};
 
-/// The machine's physical memory.
-pub fn host_bytes() -> u64 {
-    // SAFETY: sysconf has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * libc::sysconf(libc::_SC_PAGESIZE) as u64 }
-}
-
 fn check(call: &str, failed: bool) -> Result<()> {
     if !failed {
         return Ok(());

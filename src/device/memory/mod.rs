@@ -6,7 +6,7 @@ mod mapped;
 mod segments;
 mod virtual_card;
 
-pub use host::{HostPages, host_bytes};
+pub use host::HostPages;
 pub use mapped::GpuPages;
 pub use segments::{GpuSegments, PinnedSegments};
 pub use virtual_card::VirtualCard;

@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::device::process::{coarse_time, thread_id, thread_key};
+use crate::device::process::{thread_id, thread_key};
 use crate::device::stream::Stream;
+use crate::device::system::coarse_time;
 use crate::error::{Error, Kind, Result};
 use crate::text::{printable, quoted};
 
