@@ -24,8 +24,26 @@ bench-lag: bench-replay lib
 bench-growth: bench-tools
 	$(BENCH_RUN) --growth $(BENCH_ARGS)
 
+# MORE_TRACES=folder also refreshes the page's rows for a wider set.
+bench-publish: bench-tools $(BENCH_DIR)/venv/installed
+	$(BENCH_RUN) $(BENCH_ALL) $(BENCH_ARGS) bench/traces $(if $(MORE_TRACES),"$(MORE_TRACES)")
+	$(BENCH_DIR)/venv/bin/python -m bench.publish $(BENCH_RESULTS)
+
+$(BENCH_DIR)/venv/installed: bench/publish/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
 bench-check: bench-replay $(BENCH_DIR)/tests/scripted.so
 	BUILD=$(BUILD) $(PYTHON) -m unittest discover --start-directory bench/tests -t .
+
+bench-tools: bench-replay $(BENCH_DIR)/growth $(BENCH_DIR)/logging
+
+$(BENCH_DIR)/growth $(BENCH_DIR)/logging: $(BENCH_DIR)/%: bench/growth/%.c bench/growth/churn.h \
+    include/weir.h | lib sim
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -Ic_tests/simcuda $< $(LINK_WEIR) \
+	    $(SIM_DIR)/libcuda.so.1 -o $@
 
 bench-replay: sim $(BENCH_DIR)/replay $(BENCH_CONTENDERS)
 

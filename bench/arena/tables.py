@@ -130,7 +130,7 @@ def lag_rows(traces: Json, *names: str) -> Rows:
     return rows
 
 
-def micro_rows(micro: Json) -> Rows:
+def micro_rows(micro: Json, *, simulated: bool) -> Rows:
     lines = {
         "allocate and free 4 KiB, ns per operation": figure("pair", "ns_per_op"),
         "churn on one thread, ns per operation": figure("churn_1", "ns_per_op"),
@@ -139,6 +139,8 @@ def micro_rows(micro: Json) -> Rows:
         "  driver calls per operation": figure("churn_2", "calls_per_op"),
         "the driver's own cuEventRecord, ns": figure("event_record", "ns_per_op"),
     }
+    if not simulated:
+        del lines["  driver calls per operation"]
     rows = [[label, *(cell(m, r, ".1f") for r in micro.values())] for label, m in lines.items()]
     return [["", *micro], *rows]
 
@@ -172,7 +174,8 @@ def tables(run: Json) -> Iterator[Table]:
     if run["traces"]:
         yield from trace_tables(run)
     if run["micro"]:
-        yield Table("Hot loops on created streams", micro_rows(run["micro"]))
+        rows = micro_rows(run["micro"], simulated=run["simulated"])
+        yield Table("Hot loops on created streams", rows)
     if run["growth"]:
         yield Table("Weir's instructions per operation", growth_rows(run["growth"]["cases"]))
         yield Table("Host memory and logging", overhead_rows(run["growth"]))

@@ -1,0 +1,1 @@
+"""Writes a saved run into docs/performance.md and its chart."""

@@ -1,0 +1,49 @@
+"""Write the run that `make bench` saved into docs/performance.md and its chart."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+
+from ..arena.results import measured, problems
+from .chart import draw
+from .summary import recorded_blocks, wider_block
+
+BENCH = Path(__file__).resolve().parent.parent
+DOCS = BENCH.parent / "docs"
+
+
+def fill(page: str, name: str, text: str) -> str:
+    """Replace what stands between the block's two marks."""
+    block = re.compile(rf"(?<=<!-- figures: {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    page, found = block.subn(lambda _: f"\n{text}\n\n", page)
+    if found != 1:
+        sys.exit(f"publish: the page needs exactly one block called {name!r}")
+    return page
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python3 -m bench.publish", description=__doc__)
+    parser.add_argument("results", type=Path)
+    run = json.loads(parser.parse_args().results.read_text())
+    recorded = json.loads((BENCH / "traces/manifest.json").read_text())
+    whole = all(measured(run["traces"], mode) for mode in ("tight", "lag"))
+    if not (whole and run["micro"] and run["growth"] and recorded.keys() <= run["traces"].keys()):
+        sys.exit("publish: this is not a whole run of `make bench`")
+    if any(problems(run)):
+        sys.exit("publish: a contender failed in this run")
+
+    own = {**run, "traces": {label: run["traces"][label] for label in recorded}}
+    blocks = recorded_blocks(own)
+    if len(run["traces"]) > len(recorded):
+        blocks["wider"] = wider_block(run)
+    page = (DOCS / "performance.md").read_text(encoding="utf-8")
+    for name, text in blocks.items():
+        page = fill(page, name, text)
+    draw(own, DOCS / "performance.svg")
+    (DOCS / "performance.md").write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
