@@ -47,6 +47,7 @@ extern const test_backend *backend;
 #define POOL_TEST(name, backends) DECLARE_TEST(name, backends, NULL)
 #define SIM_POOL_TEST(name, backends) DECLARE_TEST(name, backends, need_sim)
 
+/* `setup` runs in place of need_gpu. `backends` may be 0. */
 #define DECLARE_TEST(name, backends, setup)                                 \
     static void test_##name(void);                                          \
     __attribute__((constructor)) static void register_##name(void) {        \

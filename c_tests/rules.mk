@@ -6,7 +6,7 @@ HARNESS_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard c_tests/harness/*.c))
 DLOPEN_SHIM := $(SUITE_DIR)/harness/through_dlopen.o
 ON_SIM = LD_LIBRARY_PATH=$(SIM_DIR)
 
-.PHONY: suite test-c
+.PHONY: suite test-c test-static-destructor
 
 $(SUITE_OBJECTS) $(HARNESS_OBJECTS): $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
@@ -21,10 +21,19 @@ $(SUITE_DIR)/suite: $(SUITE_OBJECTS) $(SUITE_DIR)/libharness.a | lib
 $(SUITE_DIR)/suite-dlopen: $(SUITE_OBJECTS) $(DLOPEN_SHIM) $(SUITE_DIR)/libharness.a
 	$(CC) $(CFLAGS) $^ -Wl,-rpath,$(LIB_DIR) -pthread -ldl -o $@
 
+$(SUITE_DIR)/static_destructor: c_tests/cpp/static_destructor.cpp include/weir.h | lib
+	@mkdir -p $(@D)
+	$(CXX) -std=c++11 $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -Iinclude $< $(LINK_WEIR) -pthread -o $@
+
 suite: lib $(SUITE_DIR)/suite $(SUITE_DIR)/suite-dlopen
+
+test: test-c test-static-destructor
 
 test-c: suite sim
 	$(ON_SIM) $(SUITE_DIR)/suite --no-skips $(FILTER)
 	$(ON_SIM) $(SUITE_DIR)/suite-dlopen --no-skips $(FILTER)
+
+test-static-destructor: $(SUITE_DIR)/static_destructor sim
+	$(ON_SIM) SIMCUDA_TEARDOWN=1 SIMCUDA_ABORT=1 $<
 
 -include $(SUITE_OBJECTS:.o=.d) $(HARNESS_OBJECTS:.o=.d)

@@ -1,0 +1,268 @@
+/* A pool's CSV log. */
+#include <glob.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include "harness/formats.h"
+#include "support.h"
+
+#define LOG scratch_path("log.csv")
+
+enum { THREAD, TIME, ACTION, POINTER, SIZE, STREAM, TAG, COLUMNS };
+typedef struct row { char *cell[COLUMNS]; } row;
+typedef struct log_file {
+    char *text;
+    row *rows;
+    size_t count;
+} log_file;
+
+/* Unquotes one RFC 4180 cell in place, and returns the place after its separator. */
+static char *read_cell(char *at, char separator) {
+    char *end = at;
+    if (*at == '"') {
+        for (at++; *at != '"' || *++at == '"'; *end++ = *at++) CHECK(*at);
+    } else {
+        end = at += strcspn(at, ",\"\r\n");
+    }
+    CHECK_EQ(*at, separator);
+    *end = '\0';
+    return at + 1;
+}
+
+static log_file read_log(const char *path) {
+    static const char HEADER[] = "Thread,Time,Action,Pointer,Size,Stream,Tag\n";
+    log_file log = {read_file(path), NULL, 0};
+    check_utf8(log.text);
+    CHECK(strncmp(log.text, HEADER, strlen(HEADER)) == 0);
+    log.rows = calloc(count_occurrences(log.text, "\n"), sizeof(row));
+    for (char *at = log.text + strlen(HEADER); *at; log.count++)
+        for (int column = 0; column < COLUMNS; column++) {
+            log.rows[log.count].cell[column] = at;
+            at = read_cell(at, column == TAG ? '\n' : ',');
+        }
+    return log;
+}
+
+static void free_log(log_file log) {
+    free(log.text);
+    free(log.rows);
+}
+
+static size_t rows_in(const char *path) {
+    log_file log = read_log(path);
+    free_log(log);
+    return log.count;
+}
+
+static void check_row(row row, const char *action, void *block, size_t bytes, const char *tag) {
+    unsigned hours, minutes, seconds, micros;
+    CHECK_EQ(sscanf(row.cell[TIME], "%2u:%2u:%2u.%6u", &hours, &minutes, &seconds, &micros), 4);
+    CHECK_GE(strtoull(row.cell[THREAD], NULL, 10), 1);
+    CHECK_STR(row.cell[ACTION], action);
+    CHECK_EQ(strtoull(row.cell[POINTER], NULL, 16), ADDRESS(block));
+    CHECK_EQ(strtoull(row.cell[SIZE], NULL, 10), bytes);
+    if (tag) CHECK_STR(row.cell[TAG], tag);
+}
+
+POOL_TEST(live_blocks_come_first_then_every_operation, EVERY_BACKEND) {
+    weir_pool *pool = new_pool();
+    weir_stream stream = some_stream();
+    use_briefly(pool, 5, NULL);
+    OK(weir_tag_set("old"));
+    void *old = take(pool, 1000, NULL);
+    OK(weir_pool_log_to(pool, LOG));
+    OK(weir_tag_set(NULL));
+    void *young = take(pool, 3 * MiB + 1, stream);
+    OK(weir_pool_retain(pool, young));
+    give(pool, young, stream);
+    give(pool, old, NULL);
+    FAILS(weir_pool_free(pool, old, NULL), INVALID_ARGUMENT, "");
+    give(pool, young, stream);
+    OK(weir_pool_log_to(pool, NULL));
+    use_briefly(pool, 5, NULL);
+
+    log_file log = read_log(LOG);
+    CHECK_EQ(log.count, 4);
+    check_row(log.rows[0], "allocate", old, 1000, "old");
+    check_row(log.rows[1], "allocate", young, 3 * MiB + 1, "");
+    check_row(log.rows[2], "free", old, 1000, NULL);
+    check_row(log.rows[3], "free", young, 3 * MiB + 1, NULL);
+    CHECK_EQ(strtoull(log.rows[2].cell[STREAM], NULL, 16), 0);
+    if (backend_is(WITH_DRIVER))
+        CHECK_EQ(strtoull(log.rows[3].cell[STREAM], NULL, 16), ADDRESS(stream));
+    free_log(log);
+    DESTROY(pool);
+    CHECK_EQ(rows_in(LOG), 4);
+}
+
+TEST(tags_stay_text_in_a_spreadsheet) {
+    const char *tags[][2] = {
+        {"=1+1", "'=1+1"}, {"+x", "'+x"}, {"-x", "'-x"}, {"@SUM(A1)", "'@SUM(A1)"},
+        {" =1", "' =1"}, {"'=1", "''=1"}, {"=a,b", "'=a,b"}, {"a,b", "a,b"}, {"a;=b", "a;=b"},
+        {"say \"hi\"", "say \"hi\""}, {"two\nlines", "two\\x0alines"}, {"\xff", "\\xff"},
+        {"\\xff", "\\\\xff"},
+    };
+    weir_pool *pool = new_pool_on("virtual", NULL);
+    OK(weir_pool_log_to(pool, LOG));
+    for (size_t i = 0; i < COUNT_OF(tags); i++) {
+        OK(weir_tag_set(tags[i][0]));
+        give(pool, take(pool, 1, NULL), NULL);
+    }
+    DESTROY(pool);
+    log_file log = read_log(LOG);
+    CHECK_EQ(log.count, 2 * COUNT_OF(tags));
+    for (size_t i = 0; i < COUNT_OF(tags); i++) CHECK_STR(log.rows[2 * i].cell[TAG], tags[i][1]);
+    free_log(log);
+}
+
+static void *churn(void *pool) {
+    uint64_t seed = ADDRESS(&seed);
+    for (int i = 0; i < 10000; i++)
+        give(pool, take(pool, 1 + random_below(&seed, 999), NULL), NULL);
+    return NULL;
+}
+
+TEST(threads_are_logged_in_the_order_that_the_pool_saw) {
+    weir_pool *pool = new_pool_on("host", NULL);
+    OK(weir_pool_log_to(pool, LOG));
+    run_threads(4, churn, pool);
+    uint64_t true_peak = pool_stats(pool).peak_allocated_bytes;
+    DESTROY(pool);
+
+    log_file log = read_log(LOG);
+    CHECK_EQ(log.count, 4 * 2 * 10000);
+    uint64_t live[4] = {0}, bytes = 0, peak = 0;
+    for (row *row = log.rows; row < log.rows + log.count; row++) {
+        uint64_t pointer = strtoull(row->cell[POINTER], NULL, 16);
+        uint64_t size = strtoull(row->cell[SIZE], NULL, 10);
+        bool allocates = strcmp(row->cell[ACTION], "allocate") == 0;
+        uint64_t *slot = NULL;
+        for (size_t i = 0; i < COUNT_OF(live); i++) {
+            CHECK(!allocates || live[i] != pointer);
+            if (live[i] == (allocates ? 0 : pointer)) slot = &live[i];
+        }
+        CHECK(slot);
+        *slot = allocates ? pointer : 0;
+        bytes = allocates ? bytes + size : bytes - size;
+        if (bytes > peak) peak = bytes;
+    }
+    CHECK_EQ(peak, true_peak);
+    free_log(log);
+}
+
+TEST(a_log_takes_bounded_memory) {
+    weir_pool *pool = new_pool_on("virtual", NULL);
+    OK(weir_pool_log_to(pool, "/dev/null"));
+    churn(pool);
+    size_t before = mallinfo2().uordblks + mallinfo2().hblkhd;
+    for (int i = 0; i < 20; i++) churn(pool);
+    CHECK_LE(mallinfo2().uordblks + mallinfo2().hblkhd, before + 2 * MiB);
+    OK(weir_pool_log_to(pool, NULL));
+    DESTROY(pool);
+}
+
+TEST(a_new_log_takes_over_and_a_bad_path_changes_nothing) {
+    weir_pool *pool = new_pool_on("virtual", NULL);
+    OK(weir_pool_log_to(pool, NULL));
+    OK(weir_pool_log_to(pool, LOG));
+    void *block = take(pool, 1, NULL);
+    FAILS(weir_pool_log_to(pool, scratch_path("missing/log.csv")), IO, "missing/log.csv");
+    give(pool, take(pool, 2, NULL), NULL);
+    OK(weir_pool_log_to(pool, scratch_path("\xff second.csv")));
+    CHECK_EQ(rows_in(LOG), 3);
+    give(pool, block, NULL);
+    DESTROY(pool);
+    CHECK_EQ(rows_in(scratch_path("\xff second.csv")), 2);
+}
+
+TEST(logging_to_the_same_path_starts_it_afresh) {
+    weir_pool *pool = new_pool_on("virtual", NULL);
+    OK(weir_pool_log_to(pool, LOG));
+    churn(pool);
+    OK(weir_pool_log_to(pool, LOG));
+    give(pool, take(pool, 1, NULL), NULL);
+    DESTROY(pool);
+    CHECK_EQ(rows_in(LOG), 2);
+}
+
+TEST(a_full_disk_fails_no_request_and_is_reported_once) {
+    weir_pool *pool = new_pool_on("virtual", NULL);
+    OK(weir_pool_log_to(pool, "/dev/full"));
+    for (int i = 0; i < 5; i++) churn(pool);
+    FAILS(weir_pool_log_to(pool, NULL), IO, "/dev/full");
+    OK(weir_pool_log_to(pool, LOG));
+    give(pool, take(pool, 1, NULL), NULL);
+    OK(weir_pool_log_to(pool, NULL));
+    CHECK_EQ(rows_in(LOG), 2);
+    DESTROY(pool);
+}
+
+static weir_pool *abandoned;
+static void *freed_at_exit;
+
+static void free_at_exit(void) {
+    give(abandoned, freed_at_exit, NULL);
+}
+
+static void log_and_exit(void *unused) {
+    (void)unused;
+    atexit(free_at_exit);
+    abandoned = new_pool_on("host", NULL);
+    OK(weir_pool_log_to(abandoned, LOG));
+    take(abandoned, 1, NULL);
+    freed_at_exit = take(abandoned, 2, NULL);
+}
+
+TEST(a_log_is_complete_at_exit) {
+    run_in_child(log_and_exit, NULL);
+    CHECK_EQ(rows_in(LOG), 3);
+}
+
+static void churn_and_exit(void *pool) {
+    for (int i = 0; i < 3; i++) churn(pool);
+}
+
+static void log_elsewhere_and_destroy(void *pool) {
+    OK(weir_pool_log_to(pool, scratch_path("child.csv")));
+    give(pool, take(pool, 1, NULL), NULL);
+    DESTROY(pool);
+}
+
+TEST(a_child_never_writes_to_its_parents_log) {
+    weir_pool *pool = new_pool_on("host", NULL);
+    OK(weir_pool_log_to(pool, LOG));
+    give(pool, take(pool, 1, NULL), NULL);
+    run_in_child(churn_and_exit, pool);
+    run_in_child(log_elsewhere_and_destroy, pool);
+    DESTROY(pool);
+    CHECK_EQ(rows_in(LOG), 2);
+    CHECK_EQ(rows_in(scratch_path("child.csv")), 2);
+}
+
+static void use_two_pools_of_one_name(void *unused) {
+    (void)unused;
+    for (int i = 0; i < 2; i++) {
+        weir_pool *pool = new_pool_on("host", "name=../same/name");
+        give(pool, take(pool, 1, NULL), NULL);
+        DESTROY(pool);
+    }
+}
+
+TEST(the_log_folder_gets_a_file_per_process_and_pool) {
+    setenv("WEIR_LOG_DIR", scratch_path(""), 1);
+    run_in_child(use_two_pools_of_one_name, NULL);
+    use_two_pools_of_one_name(NULL);
+    run_in_child(use_two_pools_of_one_name, NULL);
+    glob_t files;
+    CHECK_EQ(glob(scratch_path("*.csv"), 0, NULL, &files), 0);
+    CHECK_EQ(files.gl_pathc, 6);
+    for (size_t i = 0; i < files.gl_pathc; i++) CHECK_EQ(rows_in(files.gl_pathv[i]), 2);
+    globfree(&files);
+}
+
+TEST(a_log_folder_that_cannot_be_one_is_named) {
+    weir_pool *pool;
+    setenv("WEIR_LOG_DIR", "/dev/null/logs", 1);
+    CHECK(weir_pool_create("host", NULL, &pool) != WEIR_OK);
+    CHECK_HAS(weir_last_error(), "WEIR_LOG_DIR");
+}
