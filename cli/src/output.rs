@@ -1,0 +1,204 @@
+//! What `replay` and `fit` print, as text and as JSON.
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde_json::{Value, json};
+use weir::weir_stats;
+
+use crate::census::Peak;
+use crate::replay::Failure;
+use crate::search::{STEP_BYTES, Smallest};
+use crate::trace::Summary;
+use crate::words::{MIB, count, number, printable, share, size};
+
+const HOLDERS_IN_TEXT: usize = 10;
+const HOLDERS_IN_JSON: usize = 100;
+
+/// How a trace fared on one pool.
+pub struct Outcome {
+    pub summary: Summary,
+    /// Up to the failure, if there was one.
+    pub stats: weir_stats,
+    pub failure: Option<Failure>,
+}
+
+impl Outcome {
+    /// "PyTorch memory snapshot, GPU 0: 2,011 operations".
+    pub fn describe_trace(&self) -> String {
+        let summary = &self.summary;
+        let gpu = summary
+            .gpu
+            .map(|gpu| format!(", GPU {gpu}"))
+            .unwrap_or_default();
+        let mut text = format!(
+            "{}{gpu}: {}",
+            summary.format,
+            count(summary.operations, "operation")
+        );
+        if summary.preexisting_blocks > 0 {
+            let blocks = count(summary.preexisting_blocks, "block");
+            text += &format!(", with {blocks} from before the recording");
+        }
+        text
+    }
+
+    /// Where the trace failed, and the library's verdict.
+    pub fn describe_failure(&self) -> Option<String> {
+        let failure = self.failure.as_ref()?;
+        let holder = match failure.holder.tag() {
+            Some(_) => format!(", for {}", printable(failure.holder.name(), 100)),
+            None => String::new(),
+        };
+        let lines = failure.verdict.message.lines();
+        let verdict: Vec<String> = lines.map(|line| printable(line, usize::MAX)).collect();
+        Some(format!(
+            "It does not fit. Operation {} of {} fails{holder}:\n{}",
+            number(failure.operation),
+            number(self.summary.operations),
+            verdict.join("\n")
+        ))
+    }
+
+    /// A name, bytes, and how they compare with the live peak.
+    pub fn peaks(&self) -> Vec<(&'static str, u64, String)> {
+        let needed = self.summary.peak_live_bytes;
+        let ratio = |bytes: u64| match needed {
+            0 => String::new(),
+            _ => format!("{:.2} × allocated", bytes as f64 / needed as f64),
+        };
+        let reserved = self.stats.peak_reserved_bytes;
+        let mut peaks = vec![("Peak allocated", needed, String::new())];
+        if self.failure.is_some() {
+            peaks[0].2 = "in the whole trace".into();
+            peaks.push((
+                "Peak reserved by Weir",
+                reserved,
+                "up to the failure".into(),
+            ));
+        } else {
+            peaks.push(("Peak reserved by Weir", reserved, ratio(reserved)));
+        }
+        let recorded = self.summary.recorded_peak_reserved_bytes;
+        peaks.extend(recorded.map(|bytes| ("Peak reserved by PyTorch", bytes, ratio(bytes))));
+        peaks
+    }
+}
+
+pub fn replay_text(outcome: &Outcome, capacity: Option<&str>) -> String {
+    let ending = match (outcome.describe_failure(), capacity) {
+        (Some(failure), _) => failure,
+        (None, Some(capacity)) => format!("It fits in {}.", capacity.trim()),
+        (None, None) => "`weir fit` finds the smallest card that it needs.".into(),
+    };
+    format!(
+        "{}\n\n{}\n\n{ending}",
+        outcome.describe_trace(),
+        peaks_table(outcome)
+    )
+}
+
+pub fn fit_text(outcome: &Outcome, smallest: Option<&Smallest>, peak: &Peak) -> String {
+    let mut parts = vec![outcome.describe_trace()];
+    if let Some(&Smallest { bytes, exhaustive }) = smallest {
+        let proof = match exhaustive {
+            true => "Nothing smaller fits.".into(),
+            false => format!("It fails with {} MiB less.", STEP_BYTES / MIB),
+        };
+        parts.push(format!(
+            "Smallest card: {} (--capacity {}MiB). {proof}\n\
+             A real GPU also needs room for the CUDA context and whatever else the trace omits.",
+            size(bytes),
+            bytes / MIB
+        ));
+    }
+    parts.push(peaks_table(outcome));
+    parts.extend(
+        outcome
+            .describe_failure()
+            .map(|text| format!("No card will do. {text}")),
+    );
+    if !peak.blocks.is_empty() {
+        let title = format!("Holders at the peak (operation {})", number(peak.operation));
+        let mut rows = vec![vec![title, "Size".into(), "Share".into(), "Blocks".into()]];
+        rows.extend(peak.largest(HOLDERS_IN_TEXT).iter().map(|holding| {
+            let name = printable(holding.holder.name(), 70);
+            vec![
+                name,
+                size(holding.bytes),
+                share(holding.bytes, peak.bytes),
+                number(holding.blocks),
+            ]
+        }));
+        parts.push(table(rows, &[1, 2, 3]));
+    }
+    parts.join("\n\n")
+}
+
+fn peaks_table(outcome: &Outcome) -> String {
+    let row = |(name, bytes, remark): (&str, u64, String)| vec![name.into(), size(bytes), remark];
+    table(outcome.peaks().into_iter().map(row).collect(), &[1])
+}
+
+fn table(rows: Vec<Vec<String>>, numeric_columns: &[usize]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 3));
+        if numeric_columns.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+pub fn replay_json(outcome: &Outcome) -> Value {
+    let summary = &outcome.summary;
+    json!({
+        "fits": outcome.failure.is_none(),
+        "peak_allocated_bytes": outcome.stats.peak_allocated_bytes,
+        "peak_reserved_bytes": outcome.stats.peak_reserved_bytes,
+        "trace_peak_allocated_bytes": summary.peak_live_bytes,
+        "recorded_peak_reserved_bytes": summary.recorded_peak_reserved_bytes,
+        "format": summary.format,
+        "gpu": summary.gpu,
+        "operations": summary.operations,
+        "preexisting_blocks": summary.preexisting_blocks,
+        "verdict": outcome.failure.as_ref().map(verdict_json),
+        "notes": summary.notes,
+    })
+}
+
+pub fn fit_json(outcome: &Outcome, smallest: Option<&Smallest>, peak: &Peak) -> Value {
+    let holders = peak.largest(HOLDERS_IN_JSON).into_iter().map(|holding| {
+        json!({ "name": holding.holder.name(), "bytes": holding.bytes, "blocks": holding.blocks })
+    });
+    let mut object = replay_json(outcome);
+    object["smallest_bytes"] = json!(smallest.map(|smallest| smallest.bytes));
+    object["exhaustive"] = json!(smallest.is_some_and(|smallest| smallest.exhaustive));
+    object["peak_operation"] = json!(peak.operation);
+    object["holders"] = holders.collect();
+    object
+}
+
+fn verdict_json(failure: &Failure) -> Value {
+    let figures = &failure.verdict.figures;
+    let cause = match figures.cause {
+        weir::WEIR_OOM_POOL_LIMIT => "pool_limit",
+        weir::WEIR_OOM_PROCESS_LIMIT => "process_limit",
+        weir::WEIR_OOM_DEVICE_FULL => "device_full",
+        weir::WEIR_OOM_ADDRESS_SPACE => "address_space",
+        _ => "unknown",
+    };
+    json!({
+        "operation": failure.operation,
+        "holder": failure.holder.name(),
+        "message": failure.verdict.message,
+        "cause": cause,
+        "requested_bytes": figures.requested_bytes,
+        "limit_bytes": figures.limit_bytes,
+        "shortfall_bytes": figures.shortfall_bytes,
+        "device_bytes": figures.device_bytes,
+        "allocated_bytes": figures.allocated_bytes,
+        "stranded_bytes": figures.stranded_bytes,
+        "free_bytes": figures.free_bytes,
+    })
+}

@@ -1,0 +1,181 @@
+//! Streams a JSON file, which is a profiler trace or a snapshot.
+
+use std::fmt;
+use std::io::BufReader;
+
+use anyhow::{Result, anyhow, bail};
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::document::{Document, Id, OPAQUE};
+use super::ledger::Ledger;
+use super::profiler::Recording;
+use super::source::{Gauge, Source};
+
+pub enum Json {
+    Profiler(Recording),
+    Snapshot(Document),
+}
+
+pub fn recognises(start: &[u8]) -> bool {
+    matches!(start.trim_ascii_start(), [b'{' | b'[', ..])
+}
+
+pub fn parse(source: Source, ledger: &mut Ledger) -> Result<Json> {
+    let gauge = source.gauge();
+    let text = source.replace_invalid_utf8().limit_entries("one entry");
+    let mut parser = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, text));
+    let mut found = None;
+    let outcome = parser.deserialize_any(Root {
+        gauge: &gauge,
+        found: &mut found,
+    });
+    match (outcome.and_then(|()| parser.end()), found) {
+        (Ok(()), Some(json)) => Ok(json),
+        (Ok(()), None) => bail!(
+            "the JSON has neither the 'traceEvents' of a PyTorch profiler trace nor the \
+             'segments' of a memory snapshot"
+        ),
+        // On Windows, some versions write a path after the events without escaping it.
+        (Err(error), Some(json @ Json::Profiler(_))) if !error.is_io() => {
+            ledger.note(format!("ignored broken JSON after the events: {error}"));
+            Ok(json)
+        }
+        (Err(error), _) if error.is_eof() => bail!("the JSON is cut off: {error}"),
+        (Err(error), _) => Err(anyhow!("the JSON cannot be read: {error}")),
+    }
+}
+
+struct Root<'a> {
+    gauge: &'a Gauge,
+    found: &'a mut Option<Json>,
+}
+
+impl<'de> Visitor<'de> for Root<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a profiler trace or a memory snapshot")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, events: A) -> Result<(), A::Error> {
+        *self.found = Some(Json::Profiler(Events(self.gauge).visit_seq(events)?));
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let mut document = Document::default();
+        let mut fields = Vec::new();
+        while let Some(key) = map.next_key::<String>()? {
+            self.gauge.start_entry();
+            match key.as_str() {
+                "traceEvents" => {
+                    *self.found = Some(Json::Profiler(map.next_value_seed(Events(self.gauge))?));
+                }
+                "segments" | "device_traces" => {
+                    fields.push(checked(document.add_text(key.as_bytes()))?);
+                    fields.push(map.next_value_seed(Plain(&mut document, self.gauge))?);
+                }
+                _ => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        if self.found.is_none() && !fields.is_empty() {
+            document.root = checked(document.add_dict())?;
+            checked(document.insert(document.root, &fields))?;
+            *self.found = Some(Json::Snapshot(document));
+        }
+        Ok(())
+    }
+}
+
+fn checked<T, E: de::Error>(outcome: Result<T>) -> Result<T, E> {
+    outcome.map_err(|error| E::custom(format_args!("{error:#}")))
+}
+
+/// A profiler's events, one at a time.
+struct Events<'a>(&'a Gauge);
+
+impl<'de> DeserializeSeed<'de> for Events<'_> {
+    type Value = Recording;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Recording, D::Error> {
+        parser.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Events<'_> {
+    type Value = Recording;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a list of trace events")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut events: A) -> Result<Recording, A::Error> {
+        let mut recording = Recording::default();
+        while let Some(event) = events.next_element()? {
+            checked(recording.add(&event))?;
+            self.0.start_entry();
+        }
+        Ok(recording)
+    }
+}
+
+/// Any value, into a document. serde_json limits the depth to 128.
+struct Plain<'a>(&'a mut Document, &'a Gauge);
+
+impl<'de> DeserializeSeed<'de> for Plain<'_> {
+    type Value = Id;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Id, D::Error> {
+        self.1.start_entry();
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Plain<'_> {
+    type Value = Id;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Id, E> {
+        Ok(OPAQUE)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Id, E> {
+        Ok(OPAQUE)
+    }
+
+    fn visit_i64<E>(self, _negative: i64) -> Result<Id, E> {
+        Ok(OPAQUE)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Id, E> {
+        Ok(OPAQUE)
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Id, E> {
+        checked(self.0.add_number(number))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Id, E> {
+        checked(self.0.add_text(text.as_bytes()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Id, A::Error> {
+        let list = checked(self.0.add_list())?;
+        while let Some(item) = items.next_element_seed(Plain(self.0, self.1))? {
+            checked(self.0.append(list, &[item]))?;
+        }
+        Ok(list)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Id, A::Error> {
+        let dict = checked(self.0.add_dict())?;
+        while let Some(key) = map.next_key_seed(Plain(self.0, self.1))? {
+            let value = map.next_value_seed(Plain(self.0, self.1))?;
+            checked(self.0.insert(dict, &[key, value]))?;
+        }
+        Ok(dict)
+    }
+}
