@@ -108,3 +108,13 @@ SIM_POOL_TEST(a_dead_context_spares_the_other_gpu, ON_GPU) {
     give(pool, take(pool, BLOCK, NULL), CU_STREAM_PER_THREAD);
     DESTROY(pool);
 }
+
+SIM_POOL_TEST(pools_work_after_a_device_reset, WITH_DRIVER) {
+    for (int round = 0; round < 3; round++) {
+        weir_pool *pool = new_pool();
+        use_briefly(pool, BLOCK, CU_STREAM_PER_THREAD);
+        DESTROY(pool);
+        CU(cu.DevicePrimaryCtxReset(0));
+        use_gpu(0);
+    }
+}

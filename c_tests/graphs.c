@@ -356,7 +356,6 @@ POOL_TEST(a_destroyed_pools_memory_follows_its_graph, WITH_DRIVER) {
     check_books();
     replay(graph, stream);
     destroy_graph(graph);
-    DESTROY(new_pool());
     CHECK_EQ(device_stats(backend->device).reserved_bytes, 0);
 }
 

@@ -43,7 +43,6 @@ POOL_TEST(it_is_called_until_there_is_room, EVERY_BACKEND) {
     empty_and_destroy(pool, &cache);
 }
 
-/* Most of these frees leave their page in use, yet each brings the request closer. */
 POOL_TEST(a_free_that_only_opens_a_hole_can_rescue_a_request, EVERY_BACKEND) {
     cache cache = {0};
     weir_pool *pool = new_pool_with("limit=%zu", PAGE);
@@ -121,6 +120,36 @@ POOL_TEST(it_may_call_weir_and_remove_itself, EVERY_BACKEND) {
     refused(pool, 2 * BLOCK, NULL);
     CHECK_EQ(cache.calls, 1);
     empty_and_destroy(pool, &cache);
+}
+
+static bool retag_and_evict(weir_pool *pool, size_t bytes, void *user) {
+    OK(weir_tag_set("eviction"));
+    OK(weir_tag_set("a tag that is too long for the buffer that held the one before it"));
+    return evict_one(pool, bytes, user);
+}
+
+POOL_TEST(a_request_keeps_its_tag_while_the_handler_sets_another, HOST) {
+    cache cache = {0};
+    weir_stats stats;
+    weir_pool *pool = new_full_pool(&cache, retag_and_evict);
+    OK(weir_tag_set("original"));
+    use_briefly(pool, BLOCK, NULL);
+    OK(weir_pool_tag_stats(pool, "original", &stats, sizeof stats));
+    CHECK_EQ(stats.peak_allocated_bytes, BLOCK);
+    empty_and_destroy(pool, &cache);
+}
+
+static bool destroy_own_pool(weir_pool *pool, size_t bytes, void *user) {
+    (void)bytes, (void)user;
+    FAILS(weir_pool_destroy(pool), WRONG_STATE, "handler");
+    return true;
+}
+
+POOL_TEST(it_cannot_destroy_the_pool_under_its_request, HOST) {
+    weir_pool *pool = new_one_block_pool();
+    OK(weir_pool_on_oom(pool, destroy_own_pool, NULL));
+    refused(pool, GiB, NULL);
+    DESTROY(pool);
 }
 
 static bool check_thread_is_as_it_was(weir_pool *pool, size_t bytes, void *context) {

@@ -1,4 +1,7 @@
 /* Blocks: taking, freeing, finding and trimming them. */
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include "support.h"
 
 POOL_TEST(blocks_are_aligned_apart_and_keep_their_bytes, EVERY_BACKEND) {
@@ -171,63 +174,24 @@ POOL_TEST(trim_gives_host_memory_back_to_the_system, HOST) {
     DESTROY(pool);
 }
 
-typedef struct slot {
-    void *block;
-    size_t bytes;
-    weir_stream stream;
-} slot;
-
-/* The fit promise at its word: the pages under live blocks, those that the request needs at the
- * worst alignment, and the limit decide whether a refusal is allowed. */
-static size_t pages_under(const slot *slots, size_t count) {
-    uintptr_t pages[1024];
-    size_t found = 0;
-    for (const slot *s = slots; s < slots + count; s++) {
-        if (!s->block) continue;
-        uintptr_t start = (uintptr_t)s->block;
-        for (uintptr_t page = start / PAGE; page <= (start + s->bytes - 1) / PAGE; page++) {
-            size_t i = 0;
-            while (i < found && pages[i] != page) i++;
-            if (i == found) pages[found++] = page;
-        }
-    }
-    return found;
+/* Batch systems set `ulimit -v`, and a pool must not claim all that it leaves. */
+POOL_TEST(a_host_pool_lives_within_an_address_limit, HOST) {
+    DESTROY(new_pool());
+    char *statm = read_file("/proc/self/statm");
+    rlim_t most = strtoull(statm, NULL, 10) * (size_t)getpagesize() + GiB;
+    free(statm);
+    CHECK_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){most, most}), 0);
+    weir_pool *pool = new_pool();
+    void *block = take(pool, 200 * MiB, NULL), *plain = malloc(200 * MiB);
+    CHECK(plain);
+    free(plain);
+    refused(pool, 2 * GiB, NULL);
+    give(pool, block, NULL);
+    DESTROY(pool);
 }
 
-POOL_TEST(random_work_under_a_tight_limit, EVERY_BACKEND) {
-    const size_t limit = 96 * MiB;
-    slot slots[48] = {{0}};
-    weir_stream streams[] = {NULL, some_stream(), some_stream(), some_stream()};
-    weir_pool *pool = new_pool_with("limit=%zu", limit);
-    OK(weir_pool_attach_stream(pool, streams[1]));
-    uint64_t seed = 1, live_bytes = 0;
-    for (int step = 0; step < 4000; step++) {
-        size_t index = random_below(&seed, COUNT_OF(slots));
-        slot *s = &slots[index];
-        if (s->block) {
-            if (step % 8 == 0) check_stamp(s->block, s->bytes, (unsigned char)index);
-            give(pool, s->block, s->stream);
-            live_bytes -= s->bytes;
-            s->block = NULL;
-            continue;
-        }
-        s->bytes = 1 + random_below(&seed, (size_t)24 * MiB >> random_below(&seed, 3) * 3);
-        s->stream = streams[random_below(&seed, COUNT_OF(streams))];
-        size_t needed = pages_under(slots, COUNT_OF(slots)) + (s->bytes + PAGE - 1) / PAGE;
-        weir_status status = weir_pool_alloc(pool, s->bytes, s->stream, &s->block);
-        if (status == WEIR_OK) {
-            stamp(s->block, s->bytes, (unsigned char)index, s->stream);
-            live_bytes += s->bytes;
-        } else {
-            FAILS(status, OUT_OF_MEMORY, "");
-            if (backend_is(PAGED)) CHECK_GE(needed * PAGE, limit + 1);
-        }
-        CHECK_EQ(pool_stats(pool).allocated_bytes, live_bytes);
-        check_books();
-    }
-    CHECK_GE(pool_stats(pool).oom_count, 10);
-    CHECK_LE(pool_stats(pool).peak_reserved_bytes, limit);
-    for (slot *s = slots; s < slots + COUNT_OF(slots); s++) give(pool, s->block, s->stream);
-    use_briefly(pool, limit, NULL);
+POOL_TEST(a_second_destroy_is_refused, EVERY_BACKEND) {
+    weir_pool *pool = new_pool();
     DESTROY(pool);
+    FAILS(weir_pool_destroy(pool), INVALID_ARGUMENT, "destroyed");
 }

@@ -206,18 +206,6 @@ SIM_POOL_TEST(a_stream_may_be_destroyed_after_the_allocation, WITH_DRIVER) {
     DESTROY(pool);
 }
 
-SIM_POOL_TEST(short_lived_streams_leave_nothing_behind, WITH_DRIVER) {
-    weir_pool *pool = new_pool();
-    for (int i = 0; i < 5000; i++) {
-        CUstream stream = new_stream();
-        use_briefly(pool, 1000, stream);
-        destroy_stream(stream);
-    }
-    CHECK_LE(reserved(pool), 4 * PAGE);
-    CHECK_LE(sim_stats().live_events, 2500);
-    DESTROY(pool);
-}
-
 SIM_POOL_TEST(a_block_for_any_stream_is_idle, WITH_DRIVER) {
     weir_pool *pool = new_one_block_pool();
     CU(sim.hold(NULL));

@@ -1,0 +1,98 @@
+/* A steady workload has a steady footprint, however its blocks are freed. With room to spare a
+ * pool grows rather than waits, so memory that it fails to take back would pile up unnoticed. */
+#include <malloc.h>
+
+#include "support.h"
+
+enum { STEPS = 3000 };
+#define LARGEST (8 * MiB)
+
+static CUstream first, second;
+typedef void step_function(weir_pool *pool, size_t bytes);
+
+static size_t host_bytes(void) {
+    return mallinfo2().uordblks + mallinfo2().hblkhd;
+}
+
+static void check_steady(step_function *step, size_t most) {
+    weir_pool *pool = new_pool();
+    first = new_stream();
+    second = new_stream();
+    uint64_t seed = 1;
+    for (int i = 0; i < STEPS; i++) step(pool, 1 + random_below(&seed, LARGEST));
+    CHECK_LE(pool_stats(pool).peak_reserved_bytes, most);
+    CHECK_LE(sim_stats().live_events, 200);
+    DESTROY(pool);
+}
+
+#define STAYS_STEADY(step, most)          \
+    SIM_POOL_TEST(step, WITH_DRIVER) {    \
+        check_steady(step, most);         \
+    }
+
+static void handed_from_producer_to_consumer(weir_pool *pool, size_t bytes) {
+    give(pool, take(pool, bytes, first), second);
+}
+
+static void handed_between_attached_streams(weir_pool *pool, size_t bytes) {
+    OK(weir_pool_attach_stream(pool, first));
+    OK(weir_pool_attach_stream(pool, second));
+    handed_from_producer_to_consumer(pool, bytes);
+}
+
+static void handed_to_the_default_stream(weir_pool *pool, size_t bytes) {
+    give(pool, take(pool, bytes, first), NULL);
+}
+
+static void taken_for_any_stream(weir_pool *pool, size_t bytes) {
+    give(pool, take(pool, bytes, WEIR_STREAM_ANY), first);
+}
+
+static void recorded_on_a_side_stream(weir_pool *pool, size_t bytes) {
+    void *block = take(pool, bytes, NULL);
+    OK(weir_pool_record_stream(pool, block, second));
+    give(pool, block, NULL);
+}
+
+static void owned_on_two_streams(weir_pool *pool, size_t bytes) {
+    void *block = take(pool, bytes, first);
+    OK(weir_pool_retain(pool, block));
+    give(pool, block, second);
+    give(pool, block, first);
+}
+
+static void used_on_a_stream_of_its_own(weir_pool *pool, size_t bytes) {
+    CUstream stream = new_stream();
+    use_briefly(pool, bytes, stream);
+    destroy_stream(stream);
+}
+
+static void used_beside_a_stalled_stream(weir_pool *pool, size_t bytes) {
+    if (pool_stats(pool).alloc_count == 0) use_briefly(pool, MiB, new_held_stream());
+    handed_from_producer_to_consumer(pool, bytes);
+}
+
+STAYS_STEADY(handed_from_producer_to_consumer, 4 * LARGEST)
+STAYS_STEADY(handed_between_attached_streams, 4 * LARGEST)
+STAYS_STEADY(handed_to_the_default_stream, 4 * LARGEST)
+STAYS_STEADY(taken_for_any_stream, 4 * LARGEST)
+STAYS_STEADY(recorded_on_a_side_stream, 4 * LARGEST)
+STAYS_STEADY(owned_on_two_streams, 4 * LARGEST)
+STAYS_STEADY(used_on_a_stream_of_its_own, 4 * LARGEST)
+STAYS_STEADY(used_beside_a_stalled_stream, 4 * LARGEST)
+
+static void *visit(void *pool) {
+    OK(weir_tag_set("visitor"));
+    give(pool, take(pool, 1000, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD);
+    refused(pool, GiB, NULL);
+    return NULL;
+}
+
+POOL_TEST(threads_that_come_and_go_leave_no_host_memory, MAPPED | HOST) {
+    weir_pool *pool = new_pool_with("limit=64MiB");
+    for (int i = 0; i < 300; i++) run_threads(1, visit, pool);
+    size_t before = host_bytes();
+    for (int i = 0; i < 1000; i++) run_threads(1, visit, pool);
+    CHECK_LE(host_bytes(), before + 64 * KiB);
+    DESTROY(pool);
+}
