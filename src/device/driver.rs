@@ -224,8 +224,12 @@ impl Driver {
 
     #[cold]
     fn error(&self, function: &str, code: u32) -> Error {
+        if code == NOT_READY && function.ends_with("Query") {
+            // An answer, for `finished`, that nobody will read.
+            return Error::new(Kind::Driver(code), "");
+        }
         let mut name = null();
-        if let Some(lookup) = self.cuGetErrorName.filter(|_| code != NOT_READY) {
+        if let Some(lookup) = self.cuGetErrorName {
             // SAFETY: `name` is a place for a pointer.
             unsafe { lookup(code, &mut name) };
         }

@@ -1,38 +1,52 @@
 //! A mutex that survives `fork`.
 //!
-//! `parking_lot` queues blocked threads in a global table, which a child would inherit locked or
-//! full of threads that no longer exist. So only its `try_lock` is used, and waiters back off by
-//! themselves. Leaving the holder alone also lets it keep the guarded data in its own cache.
+//! `parking_lot`'s own mutex queues blocked threads in a global table, which a child would inherit
+//! locked or full of threads that no longer exist. So its wrapper goes round a bare flag, and
+//! waiters back off by themselves. With nobody to wake, unlocking is a plain store, and a busy
+//! holder keeps the guarded data in its own cache.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-pub type Guard<'a, T> = parking_lot::MutexGuard<'a, T>;
+use parking_lot::lock_api::{GuardNoSend, Mutex, MutexGuard, RawMutex};
 
-#[derive(Default)]
-pub struct Lock<T>(parking_lot::Mutex<T>);
+pub type Lock<T> = Mutex<Flag, T>;
+pub type Guard<'a, T> = MutexGuard<'a, Flag, T>;
 
-impl<T> Lock<T> {
-    pub const fn new(value: T) -> Self {
-        Self(parking_lot::Mutex::new(value))
+pub struct Flag(AtomicBool);
+
+// SAFETY: only the thread whose swap set the flag gets in, and it acquires what the last released.
+unsafe impl RawMutex for Flag {
+    const INIT: Self = Self(AtomicBool::new(false));
+    type GuardMarker = GuardNoSend;
+
+    #[inline(always)]
+    fn lock(&self) {
+        if !self.try_lock() {
+            self.lock_contended();
+        }
     }
 
-    #[inline]
-    pub fn lock(&self) -> Guard<'_, T> {
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    #[inline(always)]
+    fn try_lock(&self) -> bool {
+        !self.0.swap(true, Acquire)
     }
 
-    #[inline]
-    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.0.try_lock()
+    #[inline(always)]
+    unsafe fn unlock(&self) {
+        self.0.store(false, Release);
     }
+}
 
+impl Flag {
     #[cold]
-    fn lock_contended(&self) -> Guard<'_, T> {
+    fn lock_contended(&self) {
         let mut backoff = Backoff::default();
         loop {
             backoff.pause();
-            if let Some(guard) = self.try_lock() {
-                return guard;
+            if !self.0.load(Relaxed) && self.try_lock() {
+                return;
             }
         }
     }
@@ -54,7 +68,7 @@ impl<T> Holdable for Lock<T> {
 
     unsafe fn release(&self) {
         // SAFETY: `hold` forgot the guard, so nothing else will unlock it.
-        unsafe { self.0.force_unlock() }
+        unsafe { self.force_unlock() }
     }
 }
 

@@ -334,8 +334,8 @@ pub unsafe extern "C" fn weir_pool_detach_stream(
     unsafe { with_pool(pool, |pool| pool.detach(stream_of(stream))) }
 }
 
-/// Waits for queued frees and returns idle memory, until at most `keep_bytes` are held. It never
-/// waits for a capture to end.
+/// Waits for queued frees and returns idle memory, until at most `keep_bytes` are held. It neither
+/// waits for a capture to end nor breaks one, unless it takes back a free on WEIR_STREAM_ANY.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_trim(pool: *mut weir_pool, keep_bytes: usize) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.

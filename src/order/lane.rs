@@ -123,10 +123,14 @@ impl Lane {
                 let event = spares.take(self.context().expect("a stream's lane"))?;
                 event.record(stream)?;
                 self.marks.push_back(Mark { tick, event });
-                self.open_bytes = MARK_BYTES;
             }
         }
-        self.open_bytes = self.open_bytes.saturating_sub(bytes);
+        let open = if self.open_bytes > 0 {
+            self.open_bytes
+        } else {
+            MARK_BYTES
+        };
+        self.open_bytes = open.saturating_sub(bytes);
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! A request that the books could not serve at once, from there to a block or a verdict.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -10,12 +11,13 @@ use super::room::{NO_CEILING, Room};
 use super::siblings::Gate;
 use super::verdict::{Refusal, Verdict};
 use super::{Label, Pool};
+use crate::device::event::Event;
 use crate::device::lock::{Backoff, Guard};
 use crate::device::memory::{Source, is_refusal};
 use crate::device::stream::Stream;
 use crate::error::{Error, Kind, Result};
 use crate::heap::NodeId;
-use crate::order::{Identity, Outlook, User};
+use crate::order::{Outlook, User};
 use crate::span::GRANULE;
 
 /// Frees on no particular stream are worth a synchronisation, even with room to grow, once they
@@ -23,7 +25,7 @@ use crate::span::GRANULE;
 const SYNC_WORTHY_BYTES: u64 = 256 << 20;
 /// After so many refusals of memory that the driver said it had, a request stops asking.
 const MAX_REFUSALS: u32 = 6;
-/// A waiting request looks this often for memory that no fence announces.
+/// A waiting request starts over this often, in case less than everything is enough.
 const RETRY_PERIOD: Duration = Duration::from_millis(5);
 
 pub struct Request<'a> {
@@ -116,26 +118,26 @@ impl Pool {
         super::reap();
         let (mut attempt, mut shortfall) = (Attempt::new(self.wait), u64::MAX);
         loop {
-            let refusal = match self.next(request, &mut attempt)? {
+            match self.next(request, &mut attempt)? {
                 Next::Return(start) => return Ok(start),
-                Next::Wait => {
-                    self.wait_for_progress(&mut attempt)?;
-                    continue;
-                }
+                Next::Wait => self.wait_for_progress(&mut attempt),
                 Next::Synchronize => {
                     attempt.has_synchronized = true;
                     self.synchronize()?;
-                    continue;
                 }
-                Next::Fail(refusal) => refusal,
-            };
-            let before = std::mem::replace(&mut shortfall, refusal.verdict.shortfall);
-            refusal.verdict.make_last();
-            if !(shortfall < before && self.ask_handler(request.bytes)) {
-                return Err(self.fail(request, &refusal));
+                Next::Fail(refusal) => {
+                    let before = std::mem::replace(&mut shortfall, refusal.verdict.shortfall);
+                    refusal.verdict.make_last();
+                    if !(shortfall < before && self.ask_handler(request.bytes)) {
+                        return Err(self.fail(request, &refusal));
+                    }
+                    attempt.start_over();
+                }
             }
-            attempt.start_over();
-            self.books.lock().order.next_round();
+            let mut books = self.books.lock();
+            if let Some(hole) = books.recover(request.size, request.user.identity)? {
+                return Ok(books.serve(hole, request));
+            }
         }
     }
 
@@ -248,22 +250,31 @@ impl Pool {
         ))))
     }
 
-    /// Polls the fences of the device's pools until one passes, or it is time to look again.
-    fn wait_for_progress(&self, attempt: &mut Attempt) -> Result<()> {
+    /// Polls until some stream has got past all its frees, or it is time to look at the rest.
+    /// Going on at the first fence that suffices would leave the next request to wait again.
+    fn wait_for_progress(&self, attempt: &mut Attempt) {
         let (started, mut backoff) = (Instant::now(), Backoff::default());
         let since = *attempt.waiting_since.get_or_insert(started);
         let siblings = self.device.siblings(self);
+        let pools = siblings.iter().map(|sibling| &**sibling).chain([self]);
+        let events: Vec<_> = pools
+            .flat_map(|pool| pool.books.lock().order.queued_events())
+            .collect();
         loop {
             backoff.pause();
             attempt.is_out_of_time = since.elapsed() >= self.wait;
-            let mut progressed = false;
-            for pool in siblings.iter().map(|sibling| &**sibling).chain([self]) {
-                let mut books = pool.books.lock();
-                books.order.next_round();
-                progressed |= books.poll_all()?;
-            }
-            if progressed || attempt.is_out_of_time || started.elapsed() >= RETRY_PERIOD {
-                return Ok(());
+            // An event that cannot be asked is the next poll's to report.
+            let has_passed = |event: &Arc<Event>| {
+                let relaxed = event.context().enter_relaxed();
+                relaxed
+                    .and_then(|relaxed| event.has_passed(&relaxed))
+                    .unwrap_or(true)
+            };
+            if attempt.is_out_of_time
+                || started.elapsed() >= RETRY_PERIOD
+                || events.iter().any(has_passed)
+            {
+                return;
             }
         }
     }
@@ -285,7 +296,7 @@ impl Books {
     }
 
     pub fn best_fit_for(&self, request: &Request) -> Option<NodeId> {
-        let user: Identity = request.user.identity;
+        let user = request.user.identity;
         self.heap.best_fit(request.size, self.order.lane_of(user))
     }
 }
