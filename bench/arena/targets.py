@@ -126,7 +126,7 @@ def targets(run: Json) -> Iterator[Target]:
 def target_rows(held: list[Target]) -> Rows:
     rows = [["", "measured", "target", ""]]
     for target in held:
-        value = "-" if target.value is None else f"{target.value:,.3f}"
+        value = "-" if target.value is None else f"{target.value:,.3f}".removesuffix(".000")
         verdict = "holds" if target.holds else "MISSED"
         rows.append([target.label, value, f"{target.relation} {target.bound}", verdict])
     return rows

@@ -16,8 +16,9 @@ DOCS = BENCH.parent / "docs"
 
 def fill(page: str, name: str, text: str) -> str:
     """Replace what stands between the block's two marks."""
-    block = re.compile(rf"(?<=<!-- figures: {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page, found = block.subn(lambda _: f"\n{text}\n\n", page)
+    start, end = f"<!-- figures: {name} -->", "<!-- end -->"
+    block = re.compile(f"{start}.*?{end}", re.DOTALL)
+    page, found = block.subn(lambda _: f"{start}\n\n{text}\n\n{end}", page)
     if found != 1:
         sys.exit(f"publish: the page needs exactly one block called {name!r}")
     return page

@@ -7,6 +7,7 @@ from ..arena.results import Json, costly, figure, side_by_side
 from ..arena.tables import Rows
 from ..arena.targets import TORCH, WEIR, Summary, target_rows, targets
 
+LEAST_SHARE_OF_CORE = 0.9  # that a lone thread gets on a quiet machine
 TITLES = {
     WEIR: "Weir",
     "weir-attached": "Weir, attached",
@@ -63,7 +64,10 @@ def overview(run: Json) -> Rows:
 def machine(run: Json) -> str:
     peers = sorted({wheel for about in run["contenders"].values() for wheel in about["wheels"]})
     where = "Measured on {date} ({processor}, {cores} cores, {system})".format(**run["machine"])
-    return f"{where},\nagainst {', '.join(peers)}."
+    text = f"{where},\nagainst {', '.join(peers)}."
+    if any(loops["churn_1"]["busy_cores"] < LEAST_SHARE_OF_CORE for loops in run["micro"].values()):
+        text += "\n**The machine was busy with other work, so this run's times are noisy.**"
+    return text
 
 
 def recorded_blocks(run: Json) -> dict[str, str]:
