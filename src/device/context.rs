@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUcontext, CUevent, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUcontext, CUevent, CUstream, CUstreamCaptureMode};
 
 use super::driver::{Driver, insist};
 use super::gpu::Gpu;
@@ -17,8 +17,15 @@ pub struct Context {
     pub(super) gpu: Gpu,
     handle: usize,
     retained: bool,
-    /// Events that the driver refused to destroy.
-    pub(super) orphans: Lock<Vec<usize>>,
+    /// What the driver refused to destroy.
+    orphans: Lock<Vec<Owned>>,
+}
+
+/// The handle of something that Weir made in a context.
+#[derive(Clone, Copy)]
+pub(super) enum Owned {
+    Event(usize),
+    Stream(usize),
 }
 
 /// Contexts that the driver refused to clean up or release, to be tried again.
@@ -129,11 +136,23 @@ impl Context {
         Ok(free as u64)
     }
 
-    pub(super) fn destroy_event(&self, event: usize) -> bool {
+    /// Destroys `owned` now, or if the driver refuses, with the context.
+    pub(super) fn discard(&self, owned: Owned) {
+        if process::check_driver().is_ok() && !self.destroy(owned) {
+            self.orphans.lock().push(owned);
+        }
+    }
+
+    fn destroy(&self, owned: Owned) -> bool {
         insist(|| {
-            let _entered = self.enter()?;
-            // SAFETY: the event was made in this context, and its one owner is giving it up.
-            unsafe { self.driver().cuEventDestroy_v2(event as CUevent) }
+            let (_entered, driver) = (self.enter()?, self.driver());
+            // SAFETY: it was made in this context, and its one owner is giving it up.
+            unsafe {
+                match owned {
+                    Owned::Event(event) => driver.cuEventDestroy_v2(event as CUevent),
+                    Owned::Stream(stream) => driver.cuStreamDestroy_v2(stream as CUstream),
+                }
+            }
         })
     }
 }
@@ -144,7 +163,7 @@ impl Drop for Context {
             return;
         }
         let mut orphans = std::mem::take(&mut *self.orphans.lock());
-        orphans.retain(|&event| !self.destroy_event(event));
+        orphans.retain(|&owned| !self.destroy(owned));
         // SAFETY: this gives up the reference that `primary` took.
         let release = || unsafe { self.driver().cuDevicePrimaryCtxRelease_v2(self.gpu.device) };
         if !(orphans.is_empty() && insist(release)) {

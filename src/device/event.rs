@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 
-use super::context::{Context, Entered, Relaxed};
+use super::context::{Context, Entered, Owned, Relaxed};
 use super::driver::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, finished};
-use super::process;
 use super::stream::Stream;
 use crate::error::{Kind, Result};
 
@@ -85,8 +84,6 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if process::check_driver().is_ok() && !self.context.destroy_event(self.handle) {
-            self.context.orphans.lock().push(self.handle);
-        }
+        self.context.discard(Owned::Event(self.handle));
     }
 }

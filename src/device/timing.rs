@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUresult, CUstream_flags};
 
-use super::context::{Context, Relaxed};
-use super::driver::{finished, insist};
+use super::context::{Context, Owned, Relaxed};
+use super::driver::finished;
 use super::event::Event;
 use super::stream::Stream;
 use crate::error::Result;
@@ -50,7 +50,6 @@ pub fn now_on_both_clocks(
         Ok((event.nanoseconds_since(earlier, &mode)?).map(|ns| (ns, other_ns)))
     };
     let now = read();
-    // SAFETY: the stream was made above, and nobody else knows of it.
-    insist(|| unsafe { driver.cuStreamDestroy_v2(stream) });
+    context.discard(Owned::Stream(stream as usize));
     now
 }

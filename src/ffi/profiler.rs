@@ -9,6 +9,7 @@ use super::types::{
     WEIR_FORMAT_CHROME_TRACE, WEIR_FORMAT_JSON, WEIR_FORMAT_PROMETHEUS, WEIR_FORMAT_TEXT,
     stream_of, weir_format, weir_stream,
 };
+use crate::device::process;
 use crate::device::stream::Stream;
 use crate::error::{Error, Result};
 use crate::profiler::{Handle, Profiler};
@@ -126,7 +127,8 @@ pub unsafe extern "C" fn weir_profiler_stop(profiler: *mut weir_profiler) -> wei
     unsafe { with(profiler, |profiler| profiler.set_running(false)) }
 }
 
-/// Forgets all names and results, without waiting. A span that began before may still be ended.
+/// Forgets all names and results. A span that began before may still be ended. It waits for no
+/// span, but with kernels=on it waits for kernels as a query does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_profiler_clear(profiler: *mut weir_profiler) -> weir_status {
     // SAFETY: the caller passes a live handle, or NULL.
@@ -150,7 +152,7 @@ pub unsafe extern "C" fn weir_profiler_begin(
         // A stopped profiler answers here, before any register has to be saved.
         if let Some(weir_profiler(stopped)) = profiler.as_ref()
             && !stopped.is_running()
-            && !stopped.is_inherited()
+            && !process::inherited_driver()
             && !(name.is_null() || span.is_null() || stream_of(stream) == Stream::ANY)
         {
             span.write(Handle::NONE.0);
@@ -189,7 +191,7 @@ pub unsafe extern "C" fn weir_profiler_end(
 ) -> weir_status {
     // SAFETY: the caller passes a live handle, or NULL.
     unsafe {
-        if span == Handle::NONE.0 && profiler.as_ref().is_some_and(|it| !it.0.is_inherited()) {
+        if span == Handle::NONE.0 && !profiler.is_null() && !process::inherited_driver() {
             return WEIR_OK;
         }
         end(profiler, span)

@@ -10,7 +10,7 @@ use super::results::Results;
 use super::slots::{self, Handle};
 use super::streams::{READ_AT_ONCE, Streams};
 use super::watch::MemoryWatch;
-use crate::device::context::{Context, Entered};
+use crate::device::context::{Context, Entered, release_leftovers};
 use crate::device::driver::is_fatal;
 use crate::device::event::Event;
 use crate::device::lock::{Guard, Lock};
@@ -50,6 +50,7 @@ impl GpuClock {
         })
     }
 
+    #[inline(never)]
     pub fn begin(&self, name: &[u8], stream: Stream) -> Result<Handle> {
         let begun = self.try_begin(name, stream);
         let dropped = match &begun {
@@ -118,6 +119,7 @@ impl GpuClock {
         )))
     }
 
+    #[inline(never)]
     pub fn end(&self, handle: Handle) -> Result<()> {
         if handle.table() != 0 {
             return Err(slots::unknown(handle));
@@ -187,5 +189,11 @@ impl GpuClock {
         };
         let now = timing::now_on_both_clocks(&latest.event, other_clock)?;
         Ok(now.map(|(since_latest_ns, other_ns)| latest.ns + since_latest_ns - other_ns as i64))
+    }
+}
+
+impl Drop for GpuClock {
+    fn drop(&mut self) {
+        release_leftovers();
     }
 }

@@ -14,7 +14,7 @@ use super::results::{NameId, Results};
 use super::slots::{Handle, Slots, TABLES};
 use super::thread::Thread;
 use super::watch::MemoryWatch;
-use crate::device::lock::{Holdable, Lock};
+use crate::device::lock::{Guard, Holdable, Lock};
 use crate::device::process::{self, ForkSafe};
 use crate::device::system::monotonic_ns;
 use crate::error::Result;
@@ -29,7 +29,7 @@ struct Span {
 struct Table {
     slots: Slots<Span>,
     nesting: Nesting,
-    /// The threads that have open spans here.
+    /// Each thread that has open spans here, and some that have had.
     chains: Vec<(Thread, Chain)>,
     recorder: Recorder,
     /// The last begin or end. An end reads the clock before it locks, and may be overtaken.
@@ -82,15 +82,10 @@ impl HostClock {
     #[inline]
     pub fn begin(&self, name: &[u8]) -> Handle {
         let thread = Thread::current();
-        let lock = &self.tables[thread.table()].0;
-        let mut guard = lock.lock();
-        if guard.slots.room() == 0 && !self.grow(&mut guard) {
-            if guard.slots.capacity() < self.most_per_table {
-                drop(guard);
-                self.shrink_all();
-                guard = lock.lock();
-            }
-            if guard.slots.room() == 0 && !self.grow(&mut guard) {
+        let mut guard = self.tables[thread.table()].0.lock();
+        if guard.slots.room() == 0 {
+            guard = self.make_room(guard, thread);
+            if guard.slots.room() == 0 {
                 guard.recorder.count_dropped(name, &self.results);
                 return Handle::NONE;
             }
@@ -101,10 +96,9 @@ impl HostClock {
             thread,
             memory: self.watch.sample(),
         });
-        let chain = table.chain_of(thread).unwrap_or_else(|| {
-            table.chains.push((thread, Chain::EMPTY));
-            table.chains.len() - 1
-        });
+        let chain = table
+            .chain_of(thread)
+            .unwrap_or_else(|| table.admit(thread));
         table.latest_ns = table.latest_ns.max(self.now_ns());
         (table.nesting).open(&mut table.chains[chain].1, slot, table.latest_ns);
         handle
@@ -122,9 +116,6 @@ impl HostClock {
         let chain = table.chain_of(span.thread).expect("an open span's thread");
         table.latest_ns = table.latest_ns.max(now_ns);
         let closed = (table.nesting).close(&mut table.chains[chain].1, slot, table.latest_ns);
-        if table.chains[chain].1.is_empty() {
-            table.chains.swap_remove(chain);
-        }
         let memory = [span.memory, self.watch.sample()];
         let place = (span.name, span.thread.number());
         table.recorder.add(place, closed, memory, &self.results);
@@ -155,8 +146,21 @@ impl HostClock {
         monotonic_ns() - self.origin_ns
     }
 
-    /// Says whether the table has room now.
+    /// Tries to, for the thread's table, which it may unlock meanwhile.
     #[cold]
+    fn make_room<'a>(&'a self, mut table: Guard<'a, Table>, thread: Thread) -> Guard<'a, Table> {
+        if !self.grow(&mut table) && table.slots.capacity() < self.most_per_table {
+            drop(table);
+            self.shrink_all();
+            table = self.tables[thread.table()].0.lock();
+            if table.slots.room() == 0 {
+                self.grow(&mut table);
+            }
+        }
+        table
+    }
+
+    /// Says whether the table has room now.
     fn grow(&self, table: &mut Table) -> bool {
         let capacity = table.slots.capacity();
         let wanted = capacity.max(16).min(self.most_per_table - capacity);
@@ -171,7 +175,6 @@ impl HostClock {
     }
 
     /// Takes back what tables keep from busier times.
-    #[cold]
     fn shrink_all(&self) {
         for table in &self.tables {
             let table = &mut *table.0.lock();
@@ -187,6 +190,14 @@ impl Table {
     #[inline]
     fn chain_of(&self, thread: Thread) -> Option<usize> {
         self.chains.iter().position(|chain| chain.0 == thread)
+    }
+
+    /// Gives a thread a chain, in place of those that have no open span.
+    #[cold]
+    fn admit(&mut self, thread: Thread) -> usize {
+        self.chains.retain(|chain| !chain.1.is_empty());
+        self.chains.push((thread, Chain::EMPTY));
+        self.chains.len() - 1
     }
 }
 

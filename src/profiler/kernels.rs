@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use cpp_demangle::{DemangleOptions, Symbol};
-use foldhash::quality::RandomState;
+use foldhash::quality::FixedState;
 
 use super::results::{KERNEL_PREFIX, OTHER_KERNELS, Results};
 use super::watch::MemoryWatch;
@@ -16,22 +16,17 @@ use crate::report::profile::Slice;
 pub struct KernelSink {
     results: Arc<Lock<Results>>,
     watch: MemoryWatch,
-    hasher: RandomState,
 }
 
 impl KernelSink {
     pub fn new(results: Arc<Lock<Results>>, watch: MemoryWatch) -> Self {
-        Self {
-            results,
-            watch,
-            hasher: RandomState::default(),
-        }
+        Self { results, watch }
     }
 }
 
 impl Sink for KernelSink {
     fn kernel(&self, kernel: &Kernel) {
-        let symbol_hash = self.hasher.hash_one(kernel.symbol);
+        let symbol_hash = FixedState::default().hash_one(kernel.symbol);
         let mut results = self.results.lock();
         let entry = results.kernel_id(symbol_hash, || name_of(kernel.symbol));
         let Some(ns) = kernel.duration_ns() else {

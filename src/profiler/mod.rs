@@ -29,7 +29,7 @@ pub use settings::Settings;
 pub use slots::Handle;
 use watch::MemoryWatch;
 
-use crate::device::context::Context;
+use crate::device::context::{Context, release_leftovers};
 use crate::device::cupti::Tracer;
 use crate::device::gpu::Gpu;
 use crate::device::lock::Lock;
@@ -38,6 +38,7 @@ use crate::device::process;
 use crate::device::stream::Stream;
 use crate::error::{Error, Result};
 use crate::report::profile::{Profile, Source, Timing, Trace};
+use crate::text::quoted;
 
 enum Clock {
     Host(Arc<HostClock>),
@@ -71,6 +72,7 @@ impl Profiler {
                 None,
             ),
             Some(ordinal) => {
+                release_leftovers();
                 let context = Context::primary(Gpu::open(ordinal)?)?;
                 let clock = GpuClock::new(context.clone(), &budget, results.clone(), watch)?;
                 let sink = Box::new(KernelSink::new(results.clone(), watch));
@@ -221,6 +223,6 @@ fn parse_device(text: &str) -> Result<DeviceName> {
     }
     Err(Error::invalid(format_args!(
         "the device {} has no clock; a profiler takes \"cuda\", \"cuda:N\" or \"host\"",
-        crate::text::quoted(text)
+        quoted(text)
     )))
 }

@@ -1,8 +1,9 @@
 //! What has been measured: an aggregate for each name, and a ring of the most recent spans.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 
 use super::aggregate::Aggregate;
 use crate::error::{Error, Result};
@@ -22,7 +23,8 @@ const OTHERS: [(Source, &str); 2] = [
     (Source::Kernel, "kernel/(other)"),
 ];
 
-pub type Names = HashMap<Arc<[u8]>, NameId>;
+/// A random seed would be set up under a lock, which a fork could catch held.
+pub type Names = HashMap<Arc<[u8]>, NameId, FixedState>;
 
 struct Named {
     name: Arc<[u8]>,
@@ -36,7 +38,7 @@ pub struct Results {
     /// By [`Source`], since a span may bear a kernel's name.
     ids: [Names; 2],
     /// From the hash of a kernel's symbol, so that it is demangled once.
-    symbols: HashMap<u64, NameId>,
+    symbols: HashMap<u64, NameId, FixedState>,
     ring: Vec<Slice>,
     /// Where the next slice goes, and whether the places from there on hold older ones.
     ring_next: usize,
@@ -121,7 +123,7 @@ impl Results {
         &self.named[id as usize].name
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, slice: &Slice) {
         let aggregate = &mut self.named[slice.entry as usize].aggregate;
         aggregate.add(slice.ns, slice.self_ns);

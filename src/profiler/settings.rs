@@ -27,7 +27,7 @@ impl Settings {
         settings.apply(device, text)?;
         if settings.kernels && device == DeviceName::Host {
             return Err(Error::invalid(
-                "option kernels: a \"host\" profiler has no kernels; use \"cuda:N\", or kernels=off",
+                "option kernels: the host has no kernels; use \"cuda:N\", or kernels=off",
             ));
         }
         Ok(settings)

@@ -190,33 +190,43 @@ impl Streams {
     /// Reads what has passed on a stream. One that is new or short of room also has a few others
     /// read, in turn, since streams that fall silent are not read on their own account.
     pub fn tidy(&mut self, stream_id: u64, mode: &Relaxed, results: &Lock<Results>) -> Result<()> {
-        const VISITS: usize = 2;
-        const KEPT_TRACKS: usize = 16;
+        const VISITS_OF_A_NEW_STREAM: usize = 2;
+        const MOST_READ: usize = 4;
         self.read(stream_id, mode, results)?;
         if !self.has_room(stream_id) {
             self.slots.reclaim_void();
         }
-        let at_its_limit = |track: &Track| track.spans as usize >= self.most_per_track;
-        let visit = match self.tracks.get(&stream_id) {
-            Some(track) => !at_its_limit(track) && !self.has_room(stream_id),
-            None => true,
+        let least_visits = match self.tracks.get(&stream_id) {
+            Some(track) if track.spans as usize >= self.most_per_track => return Ok(()),
+            Some(_) => 0,
+            None => VISITS_OF_A_NEW_STREAM,
         };
-        for _ in 0..if visit { VISITS } else { 0 } {
-            let mut round = self.tracks.range(self.visited..).chain(&self.tracks);
-            let Some((&other, track)) = round.find(|(id, _)| **id != stream_id) else {
+        let mut read = 0;
+        for visits in 0..self.tracks.len() {
+            if read == MOST_READ || visits >= least_visits && self.has_room(stream_id) {
                 break;
-            };
-            // A track that was busy gets another round, so that streams in use keep theirs.
-            let silent = track.spans == 0 || self.tracks.len() >= self.most_tracks;
-            self.visited = other.wrapping_add(1);
-            self.read(other, mode, results)?;
-            if silent && self.tracks[&other].spans == 0 && self.tracks.len() > KEPT_TRACKS {
-                let track = self.tracks.remove(&other);
-                self.spare
-                    .put_moment(track.and_then(|track| track.previous));
             }
+            read += usize::from(self.visit_next(stream_id, mode, results)?);
         }
         Ok(())
+    }
+
+    /// Reads the next stream but `except`, or forgets it if it is idle. Says whether it had marks.
+    fn visit_next(&mut self, except: u64, mode: &Relaxed, results: &Lock<Results>) -> Result<bool> {
+        // Enough for a framework's pool of streams, which would else be forgotten between turns.
+        let always_kept = (self.most_tracks / 4).min(128);
+        let mut round = self.tracks.range(self.visited..).chain(&self.tracks);
+        let Some((&stream_id, track)) = round.find(|(id, _)| **id != except) else {
+            return Ok(false);
+        };
+        let had_marks = track.queued > 0;
+        self.visited = stream_id.wrapping_add(1);
+        self.read(stream_id, mode, results)?;
+        if self.tracks[&stream_id].spans == 0 && self.tracks.len() > always_kept {
+            let track = self.tracks.remove(&stream_id).expect("the track just read");
+            self.spare.put_moment(track.previous);
+        }
+        Ok(had_marks)
     }
 
     /// There must be room, and events.

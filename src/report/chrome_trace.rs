@@ -48,11 +48,12 @@ pub fn render(trace: &Trace) -> String {
     };
     for slices in slices.chunk_by(|a, b| track(a) == track(b)) {
         let source = source(slices[0]);
+        // Viewers add the thread id, a second number, to the title.
         let title = match (source, trace.device, slices[0].track) {
-            (Source::Kernel, _, id) => format!("kernels of stream {id}"),
-            (_, DeviceName::Host, number) => format!("thread {number}"),
+            (Source::Kernel, _, id) => format!("kernels of stream ({id})"),
+            (_, DeviceName::Host, number) => format!("thread ({number})"),
             (_, _, DEFAULT_STREAM) => "default stream".to_owned(),
-            (_, _, id) => format!("stream {id}"),
+            (_, _, id) => format!("stream ({id})"),
         };
         writer.track(&title, source, slices, &names);
     }

@@ -33,7 +33,8 @@ pub fn text_without(name: &[u8], unwanted: impl Fn(char) -> bool) -> String {
 }
 
 fn reads_as_escape(text: &[u8]) -> bool {
-    matches!(text, [b'\\', b'x', high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
+    let digits = text.strip_prefix(b"\\x").and_then(|rest| rest.get(..2));
+    digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
 }
 
 #[cfg(test)]

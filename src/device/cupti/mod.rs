@@ -194,15 +194,13 @@ impl Tracer {
         Ok(())
     }
 
-    /// After this, no kernel that has started by now reaches the sink.
+    /// After this, no kernel that has started by now reaches the sink. A record does not say when
+    /// its kernel was launched, so those still queued are waited for, as by [`Self::collect`].
     pub fn forget_earlier(&self) -> Result<()> {
-        if self.is_usable() {
-            let _relaxed = self.context.enter_relaxed()?;
-            self.flush()?;
-            if BUFFERS.lock().any_lent() {
-                let now_ns = self.now_ns();
-                self.tap.window.lock().cleared_ns = now_ns;
-            }
+        self.collect()?;
+        if self.is_usable() && BUFFERS.lock().any_lent() {
+            let now_ns = self.now_ns();
+            self.tap.window.lock().cleared_ns = now_ns;
         }
         Ok(())
     }
