@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUcontext, CUevent, CUstream, CUstreamCaptureMode};
 
-use super::driver::{Driver, insist};
+use super::driver::{CONTEXT_IS_DESTROYED, Driver, insist};
 use super::gpu::Gpu;
 use super::lock::Lock;
 use super::process;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 
 /// A context that Weir makes events or memory in. A primary one is retained while this lives.
 pub struct Context {
     pub(super) gpu: Gpu,
     handle: usize,
     retained: bool,
+    /// A reset primary context keeps its handle, but not this.
+    id: Option<u64>,
     /// What the driver refused to destroy.
     orphans: Lock<Vec<Owned>>,
 }
@@ -44,7 +46,11 @@ impl Context {
         let mut handle = null_mut();
         // SAFETY: a place for the result.
         unsafe { gpu.driver.cuDevicePrimaryCtxRetain(&mut handle, gpu.device) }?;
-        Ok(Arc::new(Self::new(gpu, handle, true)))
+        let (mut context, mut id) = (Self::new(gpu, handle, true), 0);
+        // SAFETY: a retained context, and a place for the result.
+        unsafe { gpu.driver.cuCtxGetId(handle, &mut id) }?;
+        context.id = Some(id);
+        Ok(Arc::new(context))
     }
 
     fn new(gpu: Gpu, handle: CUcontext, retained: bool) -> Self {
@@ -52,6 +58,7 @@ impl Context {
             gpu,
             handle: handle as usize,
             retained,
+            id: None,
             orphans: Lock::default(),
         }
     }
@@ -128,6 +135,19 @@ impl Context {
         unsafe { self.driver().cuCtxSynchronize() }
     }
 
+    /// Whether `cudaDeviceReset` has destroyed the events and allocations that were made here.
+    /// Their handles may since have been given to somebody else.
+    pub fn was_reset(&self) -> bool {
+        let (Some(known), mut id) = (self.id, 0) else {
+            return false;
+        };
+        // SAFETY: a retained context, and a place for the result.
+        match unsafe { self.driver().cuCtxGetId(self.handle(), &mut id) } {
+            Ok(()) => id != known,
+            Err(error) => error.kind() == Kind::Driver(CONTEXT_IS_DESTROYED),
+        }
+    }
+
     /// What the driver says is free on the GPU. It is no promise.
     pub fn free_bytes(&self) -> Result<u64> {
         let (_relaxed, mut free, mut total) = (self.enter_relaxed()?, 0, 0);
@@ -144,16 +164,17 @@ impl Context {
     }
 
     fn destroy(&self, owned: Owned) -> bool {
-        insist(|| {
-            let (_entered, driver) = (self.enter()?, self.driver());
-            // SAFETY: it was made in this context, and its one owner is giving it up.
-            unsafe {
-                match owned {
-                    Owned::Event(event) => driver.cuEventDestroy_v2(event as CUevent),
-                    Owned::Stream(stream) => driver.cuStreamDestroy_v2(stream as CUstream),
+        self.was_reset()
+            || insist(|| {
+                let (_entered, driver) = (self.enter()?, self.driver());
+                // SAFETY: it was made in this context, and its one owner is giving it up.
+                unsafe {
+                    match owned {
+                        Owned::Event(event) => driver.cuEventDestroy_v2(event as CUevent),
+                        Owned::Stream(stream) => driver.cuStreamDestroy_v2(stream as CUstream),
+                    }
                 }
-            }
-        })
+            })
     }
 }
 
@@ -167,7 +188,8 @@ impl Drop for Context {
         // SAFETY: this gives up the reference that `primary` took.
         let release = || unsafe { self.driver().cuDevicePrimaryCtxRelease_v2(self.gpu.device) };
         if !(orphans.is_empty() && insist(release)) {
-            let again = Self::new(self.gpu, self.handle(), true);
+            let mut again = Self::new(self.gpu, self.handle(), true);
+            again.id = self.id;
             *again.orphans.lock() = orphans;
             UNRELEASED.lock().push(again);
         }

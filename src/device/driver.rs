@@ -104,6 +104,7 @@ functions! {
     cuCtxPushCurrent_v2(context: CUcontext);
     cuCtxPopCurrent_v2(context: *mut CUcontext);
     cuCtxGetDevice(device: *mut CUdevice);
+    cuCtxGetId(context: CUcontext, id: *mut u64);
     cuCtxSynchronize();
     cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
@@ -157,6 +158,7 @@ const ESSENTIAL: &[&str] = &[
     "cuCtxPushCurrent_v2",
     "cuCtxPopCurrent_v2",
     "cuCtxGetDevice",
+    "cuCtxGetId",
     "cuCtxSynchronize",
     "cuThreadExchangeStreamCaptureMode",
     "cuStreamGetId",

@@ -30,6 +30,42 @@ pub fn coarse_time() -> std::time::Duration {
     std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// A pipe that nobody reads, and a file past `ulimit -f`, are errors here and do not kill.
+pub fn write_without_signals(mut file: &File, bytes: &[u8]) -> std::io::Result<()> {
+    let set_of = |signals: &[i32]| {
+        let mut set = MaybeUninit::uninit();
+        // SAFETY: sigemptyset initialises the set.
+        unsafe {
+            libc::sigemptyset(set.as_mut_ptr());
+            signals
+                .iter()
+                .for_each(|&signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
+            set.assume_init()
+        }
+    };
+    let (fatal, mut old) = (set_of(&[libc::SIGPIPE, libc::SIGXFSZ]), set_of(&[]));
+    // SAFETY: two valid sets.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &fatal, &mut old) };
+    let written = file.write_all(bytes);
+    let raised = match written.as_ref().map_err(std::io::Error::raw_os_error) {
+        Err(Some(libc::EPIPE)) => Some(libc::SIGPIPE),
+        Err(Some(libc::EFBIG)) => Some(libc::SIGXFSZ),
+        _ => None,
+    };
+    let no_wait = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: valid sets and a valid time. The mask goes back to what it was.
+    unsafe {
+        if let Some(signal) = raised {
+            libc::sigtimedwait(&set_of(&[signal]), std::ptr::null_mut(), &no_wait);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
+    }
+    written
+}
+
 pub fn host_memory_bytes() -> u64 {
     // SAFETY: sysconf takes any name.
     let read = |name| unsafe { libc::sysconf(name) }.max(0) as u64;

@@ -350,7 +350,8 @@ pub unsafe extern "C" fn weir_pool_set_limit(pool: *mut weir_pool, bytes: usize)
 }
 
 /// A request that would succeed now, if nobody else takes memory; within 1% of the device, or two
-/// pages, of the largest. Frees that the device has not got to yet are left out.
+/// pages, of the largest. Frees that the device has not got to yet are left out; those on
+/// WEIR_STREAM_ANY are taken back first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_available(
     pool: *mut weir_pool,

@@ -1,7 +1,7 @@
 //! Holes changing lanes, once other streams want them.
 
 use super::{Heap, Hole, NodeId, State};
-use crate::order::LaneId;
+use crate::order::{Fence, LaneId};
 use crate::span::Span;
 
 impl Heap {
@@ -19,36 +19,60 @@ impl Heap {
         }
     }
 
+    /// Makes clean whatever of the holes of `lane` is not in `unfinished`, which is runs by address
+    /// that do not touch, each with its tick.
+    pub fn narrow(&mut self, lane: LaneId, unfinished: &[(Span, u64)]) {
+        for id in self.holes(lane, 0).collect::<Vec<_>>() {
+            let dirty = self[id].hole().expect("a hole").dirty;
+            let first = unfinished.partition_point(|(run, _)| run.end <= dirty.start);
+            let parts = unfinished[first..]
+                .iter()
+                .map(|&(run, tick)| (run.overlap(dirty), tick));
+            self.keep_only(id, parts.take_while(|(part, _)| !part.is_empty()));
+        }
+    }
+
     /// Cuts the clean ends off a hole, and leaves them to everybody.
     pub fn shed(&mut self, id: NodeId) {
-        let Some(hole) = self[id].hole().filter(|h| h.fence.lane != LaneId::CLEAN) else {
-            return;
-        };
-        let (span, dirty) = (self[id].span(), hole.dirty);
-        if dirty == span {
-            return;
-        }
-        self.withdraw(id);
-        if dirty.is_empty() {
-            self.give(id, Hole::CLEAN);
-            return;
-        }
-        (self.nodes[id].start, self.nodes[id].size) = (dirty.start, dirty.size());
-        self.enter(id, hole);
-        let front = Span {
-            end: dirty.start,
-            ..span
-        };
-        let back = Span {
-            start: dirty.end,
-            ..span
-        };
-        for (margin, next) in [(front, id), (back, self[id].next)] {
-            if !margin.is_empty() {
-                let margin = self.add_before(next, margin, State::Held);
-                self.give(margin, Hole::CLEAN);
+        let hole = self[id].hole().expect("a hole");
+        let dirty = Some((hole.dirty, hole.fence.tick)).filter(|(dirty, _)| !dirty.is_empty());
+        self.keep_only(id, dirty.into_iter());
+    }
+
+    /// Leaves the hole's lane only `parts` of it, by address and with their ticks.
+    fn keep_only(&mut self, id: NodeId, parts: impl Iterator<Item = (Span, u64)>) {
+        let lane = self.withdraw(id).fence.lane;
+        // Held for now, so that no piece merges with what is still to be cut.
+        self.nodes[id].state = State::Held;
+        for (dirty, tick) in parts {
+            if dirty.start > self[id].start {
+                let gap = self.split_front(id, dirty.start);
+                self.give(gap, Hole::CLEAN);
+            }
+            let is_last = dirty.end == self[id].span().end;
+            let part = if is_last {
+                id
+            } else {
+                self.split_front(id, dirty.end)
+            };
+            let fence = Fence { lane, tick };
+            self.enter(part, Hole { fence, dirty });
+            if is_last {
+                return;
             }
         }
+        self.give(id, Hole::CLEAN);
+    }
+
+    /// Cuts a held node at `end`, and returns the front.
+    fn split_front(&mut self, id: NodeId, end: u64) -> NodeId {
+        let front = Span {
+            end,
+            ..self[id].span()
+        };
+        self.nodes[id].start = end;
+        self.nodes[id].size -= front.size();
+        self.add_before(id, front, State::Held)
     }
 
     /// Lets each hole of `lane` swallow the clean holes that have appeared beside it, if any has.

@@ -71,6 +71,23 @@ impl Model {
         &mut self.cells[unit(span.start)..unit(span.end)]
     }
 
+    fn unfinished(&self, lane: LaneId) -> Vec<(Span, u64)> {
+        let tick = |cell: &Cell| match *cell {
+            Cell::Free(f) if f.lane == lane && f.tick > self.passed[lane.index()] => Some(f.tick),
+            _ => None,
+        };
+        let (mut at, mut runs) = (BASE, Vec::new());
+        for run in self
+            .cells
+            .chunk_by(|a, b| tick(a).is_some() == tick(b).is_some())
+        {
+            let span = Span::at(at, run.len() as u64 * ALIGNMENT);
+            runs.extend(run.iter().filter_map(tick).max().map(|tick| (span, tick)));
+            at = span.end;
+        }
+        runs
+    }
+
     /// The best of the longest runs of free cells.
     fn best_fit(&self, size: u64) -> Option<u64> {
         let (mut at, mut runs) = (BASE, Vec::new());
@@ -138,7 +155,18 @@ fn play(seed: u64, lanes: u32, largest: u64) {
             18 => {
                 let passed = &mut model.passed[lane.index()];
                 *passed = random.u64(*passed..tick);
-                heap.settle(lane, *passed);
+                let passed = *passed;
+                heap.settle(lane, passed);
+                if random.bool() {
+                    heap.narrow(lane, &model.unfinished(lane));
+                    for id in heap.holes(lane, 0) {
+                        let waits = |cell: &Cell| matches!(cell, Cell::Free(f) if f.tick > passed);
+                        assert!(
+                            model.cells(heap[id].span()).iter().all(waits),
+                            "seed {seed}"
+                        );
+                    }
+                }
             }
             19 | 20 => {
                 let holes: Vec<_> = heap.holes(lane, size).collect();

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use super::history::History;
 use crate::device::context::Context;
 use crate::device::event::Event;
 use crate::device::graph::GraphLife;
 use crate::device::stream::Stream;
 use crate::error::Result;
+use crate::span::Span;
 
 /// With this many events outstanding, a lane moves its newest along instead of adding one. The
 /// older ones stay where they are, so a stream that never rests still gives memory back.
@@ -68,6 +70,8 @@ pub struct Lane {
     pub marks: VecDeque<Mark>,
     /// Bytes that the newest mark may still be moved along for.
     pub open_bytes: u64,
+    /// Kept where it costs little beside an event, and where others wait for the lane's memory.
+    pub history: Option<History>,
     /// Freed blocks that wait for a tick of this lane, and perhaps for other lanes after that.
     pub waiting: BinaryHeap<Reverse<(u64, u32)>>,
 }
@@ -76,6 +80,7 @@ impl Lane {
     pub fn new(identity: Identity, kind: Kind, now: u64) -> Self {
         Self {
             identity,
+            history: matches!(kind, Kind::Eager(_)).then(|| History::since(now)),
             kind,
             last: now,
             passed: now,
@@ -132,6 +137,15 @@ impl Lane {
         };
         self.open_bytes = open.saturating_sub(bytes);
         Ok(())
+    }
+
+    #[inline(never)]
+    pub fn remember(&mut self, span: Span, tick: u64) {
+        let history = self.history.as_mut().expect("a history");
+        // On a lazy lane it resumes once somebody wants the memory again.
+        if !history.add(span, tick, self.passed, self.last) && matches!(self.kind, Kind::Lazy(..)) {
+            self.history = None;
+        }
     }
 
     /// Asks the driver which events have passed.

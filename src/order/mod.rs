@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod fence;
+mod history;
 mod lane;
 mod progress;
 
@@ -12,6 +13,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use fence::{Fence, LaneId};
+use history::History;
 pub use lane::Identity;
 use lane::{Kind, Lane, Spares};
 pub use progress::Outlook;
@@ -23,6 +25,7 @@ use crate::device::graph::ActiveCapture;
 use crate::device::process;
 use crate::device::stream::{Capture, Stream};
 use crate::error::{Error, Result};
+use crate::span::Span;
 
 const LEGACY: LaneId = LaneId(1);
 const ANY: LaneId = LaneId(2);
@@ -222,6 +225,15 @@ impl Order {
         }
     }
 
+    /// `span` is going into a hole, behind `fence`.
+    #[inline(always)]
+    pub fn note_free(&mut self, span: Span, fence: Fence) {
+        let lane = &mut self.lanes[fence.lane.index()];
+        if lane.history.is_some() {
+            lane.remember(span, fence.tick);
+        }
+    }
+
     #[cold]
     fn list(&mut self, id: LaneId) {
         self.lanes[id.index()].listed = true;
@@ -331,6 +343,7 @@ impl Order {
             }
         };
         self.attached.remove(&stream);
+        lane.history.get_or_insert(History::since(lane.last));
         if !lane.listed {
             self.list(id);
         }

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::history::History;
 use super::lane::{Identity, Kind, Lane};
 use super::{ANY, Fence, LaneId, Order};
 use crate::device::driver::is_fatal;
 use crate::device::event::Event;
 use crate::device::stream::{Capture, Stream};
 use crate::error::Result;
+use crate::span::Span;
 
 /// What it takes for a fence to pass. The later ones are the harder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,19 +92,47 @@ impl Order {
         (std::mem::replace(&mut lane.settled, lane.passed) < lane.passed).then_some(lane.passed)
     }
 
+    /// What the lane freed that has not passed, in runs by address with their ticks, if known.
+    pub fn unfinished(&self, id: LaneId) -> Option<Vec<(Span, u64)>> {
+        let lane = &self.lanes[id.index()];
+        lane.history.as_ref()?.after(lane.passed)
+    }
+
+    /// Another lane wants this one's memory, so its frees are to be told apart from now on.
+    pub fn keep_history(&mut self, id: LaneId) {
+        let lane = &mut self.lanes[id.index()];
+        if !lane.marks.is_empty() {
+            lane.history.get_or_insert(History::since(lane.last));
+        }
+    }
+
+    /// The earliest fence that is known to do for `part` of a hole with `fence`.
+    pub fn fence_of_part(&self, fence: Fence, part: Span) -> Fence {
+        let history = self.lanes[fence.lane.index()].history.as_ref();
+        let tick = history.map_or(fence.tick, |history| {
+            history.latest_in(part).min(fence.tick)
+        });
+        Fence { tick, ..fence }
+    }
+
+    /// The context was reset, and took all work with it.
+    pub fn pass_all(&mut self) {
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| lane.pass(lane.last, &mut self.spares));
+    }
+
     /// Lets each lane be polled once more. Asking twice in a row would only cost driver calls.
     pub fn next_round(&mut self) {
         self.round += 1;
     }
 
     /// Looks how far the lane has come, and sees to it that the rest can be seen to pass.
-    /// Says whether it has come any further.
-    pub fn poll(&mut self, id: LaneId) -> Result<bool> {
+    pub fn poll(&mut self, id: LaneId) -> Result<()> {
         let lane = &mut self.lanes[id.index()];
         if std::mem::replace(&mut lane.polled, self.round) == self.round {
-            return Ok(false);
+            return Ok(());
         }
-        let before = lane.passed;
         if let Err(error) = self.ask_driver(id) {
             // Another GPU's dead context runs nothing more, and must not stop this one's pool.
             let lane = &mut self.lanes[id.index()];
@@ -114,7 +144,11 @@ impl Order {
             }
             lane.pass(lane.last, &mut self.spares);
         }
-        Ok(self.lanes[id.index()].passed > before)
+        Ok(())
+    }
+
+    pub fn poll_all(&mut self) -> Result<()> {
+        (0..self.listed.len()).try_for_each(|at| self.poll(self.listed[at]))
     }
 
     fn ask_driver(&mut self, id: LaneId) -> Result<()> {

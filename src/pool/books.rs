@@ -105,6 +105,7 @@ impl Books {
     #[inline(always)]
     pub fn return_to_heap(&mut self, held: NodeId, fence: Fence) {
         let span = self.heap[held].span();
+        self.order.note_free(span, fence);
         let hole = self.heap.free(held, fence);
         if self.tracking.frees_left > 0 {
             self.track_free(hole, span);

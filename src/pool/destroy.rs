@@ -74,7 +74,11 @@ impl Pool {
     }
 
     fn try_to_vanish(self: &Arc<Self>) {
-        let emptied = self.shrink_to(0).and_then(|_| self.return_empty_ranges(0));
+        // Only frees in a dead context can have left a destroyed pool something to synchronise.
+        let emptied = self
+            .synchronize_alone()
+            .and_then(|()| self.shrink_to(0))
+            .and_then(|_| self.return_empty_ranges(0));
         let books = self.books.lock();
         let is_empty = books.stats.reserved.now == 0 && books.heap.tops().next().is_none();
         drop(books);

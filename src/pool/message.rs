@@ -8,7 +8,6 @@ use super::verdict::{Cause, Refusal, Verdict};
 use crate::Map;
 use crate::device::name::DeviceName;
 use crate::heap::Block;
-use crate::span::GRANULE;
 use crate::text::{Bytes, quoted};
 
 const HOLDERS_SHOWN: usize = 4;
@@ -123,7 +122,11 @@ impl Pool {
         let notable = |bytes: u64| if bytes >= limit / 10 { bytes } else { 0 };
         let mut culprits = vec![
             (
-                verdict.pending,
+                if refusal.is_out_of_time {
+                    verdict.pending
+                } else {
+                    0
+                },
                 "synchronise the streams that freed memory, or raise wait=",
             ),
             (
@@ -162,17 +165,14 @@ impl Pool {
                 Bytes(shortfall)
             ));
         }
-        match verdict
-            .requested
-            .next_multiple_of(GRANULE)
-            .checked_sub(shortfall)
-        {
-            Some(fits @ GRANULE..) => {
-                let fits = fits / GRANULE * GRANULE;
-                remedies.push(format!("work in batches of at most {}MiB", fits >> 20));
-            }
-            _ if remedies.is_empty() => remedies.push(format!("use a device of {enough} or more")),
-            _ => {}
+        if refusal.largest_fit > 0 {
+            remedies.push(format!(
+                "work in batches of at most {}MiB",
+                refusal.largest_fit >> 20
+            ));
+        }
+        if remedies.is_empty() {
+            remedies.push(format!("use a device, and limits, of {enough} or more"));
         }
         remedies
     }

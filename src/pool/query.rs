@@ -7,7 +7,7 @@ use super::room::NO_CEILING;
 use super::{Device, Pool};
 use crate::device::name::DeviceName;
 use crate::error::{Error, Result};
-use crate::order::{Identity, LaneId, Outlook};
+use crate::order::{Identity, LaneId};
 use crate::span::GRANULE;
 use crate::stats::Stats;
 use crate::text::quoted;
@@ -45,6 +45,7 @@ impl Pool {
 
     /// A request that would succeed on any stream without waiting for queued frees.
     pub fn available(&self) -> Result<u64> {
+        self.synchronize()?;
         let _gate = self.device.gate();
         let room = self.room(NO_CEILING)?;
         let siblings = self.device.siblings(self);
@@ -90,12 +91,12 @@ impl Books {
         self.order.next_round();
         self.recover_all(Identity::Nobody)?;
         self.tracking.frees_left = frees_left;
-        let is_usable = |outlook| matches!(outlook, Outlook::Passed | Outlook::AnyStream);
+
         Ok(match self.is_paged {
             true => self
                 .pages
-                .movable_bytes(|fence| is_usable(self.order.outlook(fence))),
-            false => self.segment_bytes(is_usable),
+                .movable_bytes(|fence| self.order.has_passed(fence)),
+            false => self.idle_segment_bytes(),
         })
     }
 }

@@ -68,23 +68,14 @@ impl Books {
         let mut woken = self.wake(span);
         if let Err(Asleep::Until(fence)) = woken {
             self.track();
-            if self.poll(fence.lane)? {
-                woken = self.wake(span);
-            }
+            self.order.poll(fence.lane)?;
+            woken = self.wake(span);
         }
         Ok(woken.ok().map(|()| hole))
     }
 
     pub fn wake(&mut self, span: Span) -> std::result::Result<(), Asleep> {
         self.pages.wake(span, |fence| self.order.has_passed(fence))
-    }
-
-    fn poll(&mut self, lane: LaneId) -> Result<bool> {
-        let progressed = self.order.poll(lane)?;
-        if self.tracking.frees_left > 0 && self.order.lane_outlook(lane) == Outlook::Queued {
-            self.tracking.early_records = EARLY_RECORDS;
-        }
-        Ok(progressed)
     }
 
     /// Takes what the first listed lane has finished with, and moves it to the end of the list.
@@ -94,7 +85,7 @@ impl Books {
             return Ok(());
         };
         if polls {
-            self.poll(lane)?;
+            self.order.poll(lane)?;
         }
         while let Some(block) = self.order.next_arrived(lane) {
             let fences = self.limbo.remove(&NodeId(block)).expect("a block in limbo");
@@ -104,7 +95,13 @@ impl Books {
             && let Some(passed) = self.order.newly_passed(lane)
         {
             self.heap.settle(lane, passed);
+            if let Some(unfinished) = self.order.unfinished(lane) {
+                self.heap.narrow(lane, &unfinished);
+            }
             self.tracking.is_complete = false;
+        }
+        if lane != own {
+            self.order.keep_history(lane);
         }
         self.order.rotate();
         Ok(())
@@ -124,21 +121,12 @@ impl Books {
         !holes.is_empty()
     }
 
-    /// Polls every lane, and says whether any has come further.
-    pub fn poll_all(&mut self) -> Result<bool> {
-        let lanes: Vec<_> = self.order.listed().collect();
-        lanes
-            .into_iter()
-            .try_fold(false, |any, lane| Ok(self.poll(lane)? | any))
-    }
-
     /// Leaves no stone unturned: afterwards each hole that `user` may use is as large as it can
     /// be, and each page without a block is idle.
     pub fn recover_all(&mut self, user: Identity) -> Result<()> {
         let own = self.order.lane_of(user);
-        self.track();
         // All polls come first, so that no block in limbo waits for a lane already visited.
-        self.poll_all()?;
+        self.order.poll_all()?;
         for _ in 0..self.order.listed_count() {
             self.visit(own, false)?;
         }
@@ -147,6 +135,9 @@ impl Books {
         self.shed(holes, own);
         self.tracking.is_complete &= !self.heap.gather(own);
         self.track();
+        if self.order.expects(Outlook::Queued) {
+            self.tracking.early_records = EARLY_RECORDS;
+        }
         Ok(())
     }
 
@@ -178,7 +169,7 @@ impl Books {
                     fence: if hole.dirty.overlap(page).is_empty() {
                         Fence::PASSED
                     } else {
-                        hole.fence
+                        self.order.fence_of_part(hole.fence, page)
                     },
                     since: hole.fence.tick,
                 });

@@ -46,6 +46,13 @@ impl Pool {
     }
 
     pub fn trim(&self, keep: u64) -> Result<()> {
+        if self
+            .context
+            .as_ref()
+            .is_some_and(|context| context.was_reset())
+        {
+            self.books.lock().order.pass_all();
+        }
         if !self.shrink_to(keep)? {
             let events = self.books.lock().order.queued_events();
             events.into_iter().try_for_each(|event| event.wait())?;
@@ -67,17 +74,10 @@ impl Pool {
 
     fn return_empty_range(&self, _: &Gate, source: &dyn PageSource, keep: usize) -> Result<bool> {
         let mut books = self.books.lock();
-        let is_empty = |&id: &_| {
-            let (span, hole) = (books.heap[id].span(), books.heap[id].hole());
-            books.heap.is_whole_range(id)
-                && hole.is_some_and(|hole| books.outlook_of(hole) == Outlook::Passed)
-                && !books.pages.has_mappings(span)
-        };
-        let smallest = books
-            .heap
-            .tops()
-            .filter(is_empty)
-            .min_by_key(|&id| books.heap[id].span().size());
+        let unmapped = books
+            .empty_ranges()
+            .filter(|&id| !books.pages.has_mappings(books.heap[id].span()));
+        let smallest = unmapped.min_by_key(|&id| books.heap[id].span().size());
         let Some(hole) = smallest.filter(|_| books.heap.tops().count() > keep) else {
             return Ok(false);
         };
@@ -98,7 +98,7 @@ impl Pool {
         (self.device.siblings(self).iter()).try_for_each(|sibling| sibling.synchronize_alone())
     }
 
-    fn synchronize_alone(&self) -> Result<()> {
+    pub(super) fn synchronize_alone(&self) -> Result<()> {
         let books = self.books.lock();
         let (Some(context), true) = (&self.context, books.order.should_synchronize()?) else {
             return Ok(());

@@ -221,33 +221,42 @@ impl Pool {
             return Ok(Next::Wait);
         };
         let siblings = self.device.siblings(self);
-        let would_fit = |outlook, lack: Option<u64>| {
-            let mut is_expected = self.books.lock().order.expects(outlook);
-            let mut coming = 0;
-            for books in siblings.iter().map(|sibling| sibling.books.lock()) {
-                if books.order.expects(Outlook::Queued) || books.order.expects(outlook) {
-                    is_expected |= books.order.expects(outlook);
-                    coming += books.census().bytes_freed_by(outlook);
-                }
-            }
-            let fits =
-                |lack| room.pool.shortfall(lack) == 0 && room.outside_shortfall(lack) <= coming;
-            is_expected && lack.is_some_and(fits)
-        };
-        if !attempt.is_out_of_time && would_fit(Outlook::Queued, prospects.lack_after_waiting) {
-            return Ok(Next::Wait);
-        }
+        let may_wait = !attempt.is_out_of_time;
         let may_synchronize =
-            request.user.graph.is_none() && !(attempt.has_synchronized && attempt.is_out_of_time);
-        if may_synchronize && would_fit(Outlook::AnyStream, prospects.lack_after_sync) {
-            return Ok(Next::Synchronize);
+            request.user.graph.is_none() && (may_wait || !attempt.has_synchronized);
+        let options = [
+            (
+                may_wait,
+                Outlook::Queued,
+                prospects.lack_after_waiting,
+                Next::Wait,
+            ),
+            (
+                may_synchronize,
+                Outlook::AnyStream,
+                prospects.lack_after_sync,
+                Next::Synchronize,
+            ),
+        ];
+        // The verdict is about the best that the request could have had.
+        let (mut lack, mut coming) = (shortage.lack, 0);
+        for (is_allowed, outlook, lack_then, next) in options {
+            let expects = |pool: &Pool| pool.books.lock().order.expects(outlook);
+            if !(is_allowed && (expects(self) || siblings.iter().any(|pool| expects(pool)))) {
+                continue;
+            }
+            let freed = |pool: &Arc<Pool>| pool.books.lock().census().bytes_freed_by(outlook);
+            (lack, coming) = (
+                lack.into_iter().chain(lack_then).min(),
+                siblings.iter().map(freed).sum(),
+            );
+            let room = room.after_siblings_give(coming);
+            if lack_then.is_some_and(|lack| room.tightest(lack).shortfall(lack) == 0) {
+                return Ok(next);
+            }
         }
-        Ok(Next::Fail(Box::new(Refusal::new(
-            request,
-            room,
-            shortage.lack,
-            prospects,
-        ))))
+        let refusal = Refusal::new(request, room, (lack, coming), !may_wait, prospects);
+        Ok(Next::Fail(Box::new(refusal)))
     }
 
     /// Polls until some stream has got past all its frees, or it is time to look at the rest.

@@ -62,6 +62,12 @@ impl Room {
             .max(self.device.shortfall(more))
     }
 
+    pub fn after_siblings_give(mut self, bytes: u64) -> Self {
+        self.process.used = self.process.used.saturating_sub(bytes);
+        self.device.used = self.device.used.saturating_sub(bytes);
+        self
+    }
+
     /// The allowance that is shortest of `more` bytes.
     pub fn tightest(&self, more: u64) -> Allowance {
         // Of equals `max_by_key` gives the last, and the pool's limit is the easiest to raise.

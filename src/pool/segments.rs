@@ -30,7 +30,7 @@ impl Pool {
         if let Some(hole) = books.best_fit_for(request) {
             return Ok(Growth::Served(books.serve(hole, request)));
         }
-        let idle = books.segment_bytes(|outlook| outlook == Outlook::Passed);
+        let idle = books.idle_segment_bytes();
         if needed > room.easy() {
             let lack = needed.saturating_sub(idle);
             if lack > room.hard() {
@@ -86,9 +86,7 @@ impl Pool {
         bytes: u64,
     ) -> Result<(Gate, u64)> {
         let mut books = self.books.lock();
-        let mut idle: Vec<_> = books
-            .empty_segments(|outlook| outlook == Outlook::Passed)
-            .collect();
+        let mut idle: Vec<_> = books.empty_ranges().collect();
         idle.sort_unstable_by_key(|&id| books.heap[id].span().size());
         let (mut chosen, mut total) = (Vec::new(), 0);
         while total < bytes && !idle.is_empty() {
@@ -140,17 +138,18 @@ fn segment_size(request: u64, idle: u64, room: &Room) -> u64 {
 }
 
 impl Books {
-    fn empty_segments(&self, counts: impl Fn(Outlook) -> bool) -> impl Iterator<Item = NodeId> {
+    /// The holes that are a whole range, or segment, which no work can touch any more.
+    pub fn empty_ranges(&self) -> impl Iterator<Item = NodeId> {
         self.heap.tops().filter(move |&id| {
             let hole = self.heap[id]
                 .hole()
                 .filter(|_| self.heap.is_whole_range(id));
-            hole.is_some_and(|hole| counts(self.outlook_of(hole)))
+            hole.is_some_and(|hole| self.outlook_of(hole) == Outlook::Passed)
         })
     }
 
-    pub fn segment_bytes(&self, counts: impl Fn(Outlook) -> bool) -> u64 {
-        self.empty_segments(counts)
+    pub fn idle_segment_bytes(&self) -> u64 {
+        self.empty_ranges()
             .map(|id| self.heap[id].span().size())
             .sum()
     }

@@ -59,16 +59,31 @@ pub struct Refusal {
     pub verdict: Verdict,
     /// What would still be missing if the pool had no limit of its own.
     pub outside_shortfall: u64,
+    /// A request that would succeed, in whole granules.
+    pub largest_fit: u64,
+    /// If not, the shortfall already counts on the pending memory.
+    pub is_out_of_time: bool,
     pub prospects: Prospects,
 }
 
 impl Refusal {
-    /// `lack` is none where no addresses are to be had.
-    pub fn new(request: &Request, room: &Room, lack: Option<u64>, prospects: Prospects) -> Self {
+    /// `lack` is none where no addresses are to be had. `coming` is what other pools will let go.
+    pub fn new(
+        request: &Request,
+        room: &Room,
+        (lack, coming): (Option<u64>, u64),
+        is_out_of_time: bool,
+        prospects: Prospects,
+    ) -> Self {
+        let best = room.after_siblings_give(coming);
         let (cause, limit, shortfall) = match lack {
             Some(lack) => {
-                let tightest = room.tightest(lack);
-                (tightest.cause, tightest.limit, tightest.shortfall(lack))
+                let tightest = best.tightest(lack);
+                (
+                    tightest.cause,
+                    tightest.limit,
+                    tightest.shortfall(lack).max(1),
+                )
             }
             None => (
                 Cause::AddressSpace,
@@ -93,7 +108,9 @@ impl Refusal {
         verdict.foreign = room.device.limit.saturating_sub(verdict.device_bytes());
         Self {
             verdict,
-            outside_shortfall: room.outside_shortfall(lack.unwrap_or(0)),
+            outside_shortfall: best.outside_shortfall(lack.unwrap_or(0)),
+            largest_fit: room.hard() + parts.idle,
+            is_out_of_time,
             prospects,
         }
     }

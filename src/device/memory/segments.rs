@@ -50,6 +50,9 @@ impl SegmentSource for GpuSegments {
     }
 
     fn free(&self, start: u64) -> Result<()> {
+        if self.context.was_reset() {
+            return Ok(());
+        }
         let _relaxed = self.context.enter_relaxed()?;
         // SAFETY: a live allocation, that no work can touch any more.
         unsafe { self.context.driver().cuMemFree_v2(start) }
@@ -81,6 +84,9 @@ impl SegmentSource for PinnedSegments {
     }
 
     fn free(&self, start: u64) -> Result<()> {
+        if self.0.was_reset() {
+            return Ok(());
+        }
         let _relaxed = self.0.enter_relaxed()?;
         // SAFETY: a live allocation, that no work can touch any more.
         unsafe { self.0.driver().cuMemFreeHost(start as *mut c_void) }

@@ -2,12 +2,12 @@
 //! the operation that it records, so what rarely changes is kept already formatted.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::device::process::{thread_id, thread_key};
 use crate::device::stream::Stream;
-use crate::device::system::coarse_time;
+use crate::device::system::{coarse_time, write_without_signals};
 use crate::error::{Error, Kind, Result};
 use crate::text::{printable, quoted};
 
@@ -58,7 +58,7 @@ impl Writer {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let written = self.file.write_all(&self.buffer);
+        let written = write_without_signals(&self.file, &self.buffer);
         self.buffer.clear();
         written.map_err(|error| failed(&self.path, error))
     }
