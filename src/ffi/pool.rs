@@ -10,6 +10,7 @@ use super::status::{WEIR_OK, weir_status};
 use super::tags;
 use super::types::{stream_of, weir_stream};
 use crate::device::name::DeviceName;
+use crate::device::stream::Stream;
 use crate::dtype::Dtype;
 use crate::error::{Error, Kind, Result};
 use crate::options::size;
@@ -180,6 +181,14 @@ pub unsafe extern "C" fn weir_pool_parse_size(
     }
 }
 
+#[inline(never)]
+fn alloc_tagged(pool: &Pool, bytes: u64, stream: Stream) -> Result<u64> {
+    tags::with_tag(|tag| match tag {
+        [] => pool.alloc(bytes, stream),
+        _ => pool.alloc_labelled(bytes, stream, &Label { tag, tensor: None }),
+    })
+}
+
 #[cold]
 fn unusual_size(bytes: usize) -> Result<()> {
     match bytes {
@@ -225,9 +234,7 @@ pub unsafe extern "C" fn weir_pool_alloc(
         let (bytes, stream) = (bytes as u64, stream_of(stream));
         *ptr = match tags::are_in_use() {
             false => pool.alloc(bytes, stream)?,
-            true => tags::with_tag(|tag| {
-                pool.alloc_labelled(bytes, stream, &Label { tag, tensor: None })
-            })?,
+            true => alloc_tagged(pool, bytes, stream)?,
         } as *mut c_void;
         Ok(())
     };

@@ -25,7 +25,6 @@ pub(super) fn are_in_use() -> bool {
 }
 
 /// Lends `call` a copy, since an out-of-memory handler may set another tag meanwhile.
-#[inline(never)]
 pub(super) fn with_tag<T>(call: impl FnOnce(&[u8]) -> T) -> T {
     match LENGTH.get() {
         0 => call(&[]),

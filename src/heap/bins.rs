@@ -4,19 +4,21 @@
 //! size, and each bin is a treap, so even a bin with a million holes is a few steps deep. Most
 //! bins hold one hole or none, and that case is inlined.
 
-use super::node::{NodeId, Nodes};
+use super::node::{Node, NodeId};
 use crate::span::ALIGNMENT;
 
 const NONE: NodeId = NodeId::NONE;
 const BINS_PER_DOUBLING: u64 = 32;
-const BINS: usize = 1536;
+/// A power of two, so that a mask takes the place of a bounds check.
+const BINS: usize = 2048;
 const WORDS: usize = BINS / 64;
 
-/// A float's exponent and leading digits are a logarithmic scale, with no branch.
+/// A float's exponent and leading digits are a logarithmic scale, with no branch. The smallest
+/// size becomes 2.0, whose exponent is a multiple of the 64 doublings that there are bins for.
 #[inline(always)]
 pub fn bin_of(size: u64) -> u16 {
-    let scale = |size: u64| (size as i64 as f64).to_bits() >> (52 - BINS_PER_DOUBLING.ilog2());
-    (scale(size) - scale(ALIGNMENT)).min(BINS as u64 - 1) as u16
+    let scaled = (size / (ALIGNMENT / 2)) as i64 as f64;
+    ((scaled.to_bits() >> (52 - BINS_PER_DOUBLING.ilog2())) % BINS as u64) as u16
 }
 
 pub struct Bins {
@@ -42,8 +44,8 @@ impl Bins {
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, nodes: &mut Nodes, bin: u16, id: NodeId) {
-        let bin = usize::from(bin);
+    pub fn insert(&mut self, nodes: &mut [Node], bin: u16, id: NodeId) {
+        let bin = usize::from(bin) % BINS;
         nodes[id].child = [NONE; 2];
         if self.roots[bin] == NONE {
             self.roots[bin] = id;
@@ -55,12 +57,12 @@ impl Bins {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, nodes: &mut Nodes, bin: u16, id: NodeId) {
-        let bin = usize::from(bin);
-        if self.roots[bin] == id && nodes[id].child == [NONE; 2] {
+    pub fn remove(&mut self, nodes: &mut [Node], bin: u16, id: NodeId) {
+        let bin = usize::from(bin) % BINS;
+        if self.roots[bin] == id && nodes[id].child[0].0 | nodes[id].child[1].0 == 0 {
             self.roots[bin] = NONE;
-            self.occupied[bin / 64] &= !(1 << (bin % 64));
-            self.summary &= !(u64::from(self.occupied[bin / 64] == 0) << (bin / 64));
+            self.occupied[bin / 64] ^= 1 << (bin % 64);
+            self.summary ^= u64::from(self.occupied[bin / 64] == 0) << (bin / 64);
         } else {
             self.roots[bin] = remove(nodes, self.roots[bin], id);
         }
@@ -68,7 +70,7 @@ impl Bins {
 
     /// The smallest hole of at least `size`, and of equals the lowest.
     #[inline(always)]
-    pub fn best_fit(&self, nodes: &Nodes, size: u64) -> Option<NodeId> {
+    pub fn best_fit(&self, nodes: &[Node], size: u64) -> Option<NodeId> {
         let bin = usize::from(bin_of(size));
         let (mut at, mut best) = (self.roots[bin], NONE);
         while at != NONE {
@@ -77,7 +79,7 @@ impl Bins {
             at = nodes[at].child[usize::from(!fits)];
         }
         if best == NONE {
-            best = self.roots[self.first_after(bin)?];
+            best = self.roots[self.first_after(bin)? % BINS];
             while nodes[best].child[0] != NONE {
                 best = nodes[best].child[0];
             }
@@ -97,7 +99,7 @@ impl Bins {
     }
 
     /// The holes of at least `size`, from the largest down.
-    pub fn descending<'a>(&'a self, nodes: &'a Nodes, size: u64) -> impl Iterator<Item = NodeId> {
+    pub fn descending<'a>(&'a self, nodes: &'a [Node], size: u64) -> impl Iterator<Item = NodeId> {
         let (mut summary, mut word, mut bits) = (self.summary, 0, 0);
         let (mut at, mut path) = (NONE, Vec::new());
         let next = move || {
@@ -123,7 +125,7 @@ impl Bins {
     }
 
     #[cfg(test)]
-    pub fn validate(&self, nodes: &Nodes) {
+    pub fn validate(&self, nodes: &[Node]) {
         for (word, &bits) in self.occupied.iter().enumerate() {
             assert_eq!(self.summary >> word & 1 == 1, bits != 0);
         }
@@ -143,17 +145,18 @@ impl Bins {
 /// Scrambles the index, one to one, so that a treap's shape does not depend on its keys' order.
 #[inline]
 fn priority(id: NodeId) -> u32 {
-    let mixed = id.0.wrapping_mul(0x9e37_79b1);
-    (mixed ^ (mixed >> 15)).wrapping_mul(0x85eb_ca6b)
+    id.0.wrapping_mul(0x9e37_79b1)
+        .swap_bytes()
+        .wrapping_mul(0x85eb_ca6b)
 }
 
 #[inline]
-fn side(nodes: &Nodes, id: NodeId, of: NodeId) -> usize {
+fn side(nodes: &[Node], id: NodeId, of: NodeId) -> usize {
     usize::from(nodes[id].key() > nodes[of].key())
 }
 
 /// Returns the tree's new root. `id` has no children yet.
-fn insert(nodes: &mut Nodes, root: NodeId, id: NodeId) -> NodeId {
+fn insert(nodes: &mut [Node], root: NodeId, id: NodeId) -> NodeId {
     let (mut parent, mut at) = (None, root);
     while at != NONE && priority(at) > priority(id) {
         let side = side(nodes, id, at);
@@ -172,7 +175,7 @@ fn insert(nodes: &mut Nodes, root: NodeId, id: NodeId) -> NodeId {
 }
 
 /// Returns the tree's new root.
-fn remove(nodes: &mut Nodes, mut root: NodeId, id: NodeId) -> NodeId {
+fn remove(nodes: &mut [Node], mut root: NodeId, id: NodeId) -> NodeId {
     let (mut parent, mut at) = (None, root);
     while at != id {
         let side = side(nodes, id, at);
@@ -193,7 +196,7 @@ fn remove(nodes: &mut Nodes, mut root: NodeId, id: NodeId) -> NodeId {
 
 /// Hangs `id` under `parent`, or makes it the root. Returns the root.
 #[inline]
-fn attach(nodes: &mut Nodes, root: NodeId, parent: Option<(NodeId, usize)>, id: NodeId) -> NodeId {
+fn attach(nodes: &mut [Node], root: NodeId, parent: Option<(NodeId, usize)>, id: NodeId) -> NodeId {
     match parent {
         Some((parent, side)) => {
             nodes[parent].child[side] = id;

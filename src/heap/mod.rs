@@ -59,11 +59,8 @@ impl Heap {
 
     /// Adds addresses that no block may straddle the ends of. Returns their one clean hole.
     pub fn add_range(&mut self, range: Span) -> NodeId {
-        let edge = self.nodes.add(Node {
-            start: range.start,
-            size: range.size(),
-            ..Node::UNUSED
-        });
+        self.nodes[NodeId::NONE].prev = NodeId::NONE;
+        let edge = self.add_before(NodeId::NONE, range, State::Edge);
         (self.nodes[edge].prev, self.nodes[edge].next) = (edge, edge);
         self.ranges.insert(range.start, edge);
         let hole = self.add_before(edge, range, State::Held);
@@ -76,11 +73,11 @@ impl Heap {
         let edge = self.nodes[hole].next;
         assert!(edge == self.nodes[hole].prev, "the range is in use");
         self.withdraw(hole);
-        self.nodes.remove(hole);
+        self.nodes.ring().remove(hole);
         let range = self.nodes[edge].span();
         self.ranges.remove(&range.start);
         (self.nodes[edge].prev, self.nodes[edge].next) = (NodeId::NONE, NodeId::NONE);
-        self.nodes.remove(edge);
+        self.nodes.ring().remove(edge);
         range
     }
 
@@ -95,6 +92,7 @@ impl Heap {
         self.better_clean_fit(size, own)
     }
 
+    #[inline(never)]
     fn better_clean_fit(&self, size: u64, own: Option<NodeId>) -> Option<NodeId> {
         match (own, self.bins[0].best_fit(&self.nodes, size)) {
             (Some(own), Some(clean)) if self.nodes[clean].key() < self.nodes[own].key() => {
@@ -163,95 +161,106 @@ impl Heap {
     #[inline(always)]
     pub fn give(&mut self, held: NodeId, mut hole: Hole) -> NodeId {
         let lane = hole.fence.lane;
-        // A clean neighbour may itself have one of this lane's holes behind it.
-        loop {
-            let next = self.nodes[held].next;
-            if !self.nodes[next].is_open_to(lane) || self.swallow(held, next, &mut hole) == lane {
-                break;
+        if lane.index() >= self.bins.len() || (lane != LaneId::CLEAN && !self.bins[0].is_empty()) {
+            self.swallow_clean(held, lane);
+        }
+        let (bins, mut ring) = (&mut self.bins[lane.index()], self.nodes.ring());
+        let Node {
+            mut start,
+            mut size,
+            prev,
+            next,
+            ..
+        } = ring.all[held];
+        for neighbour in [next, prev] {
+            let node = &ring.all[neighbour];
+            if let State::Hole {
+                bin,
+                lane: theirs,
+                tick,
+                dirty,
+            } = node.state
+                && theirs == lane
+            {
+                (start, size) = (start.min(node.start), size + node.size);
+                hole.fence.tick = hole.fence.tick.max(tick);
+                hole.dirty = hole.dirty.hull(dirty);
+                bins.remove(ring.all, bin, neighbour);
+                ring.remove(neighbour);
             }
         }
-        loop {
-            let prev = self.nodes[held].prev;
-            if !self.nodes[prev].is_open_to(lane) || self.swallow(held, prev, &mut hole) == lane {
-                break;
-            }
-        }
-        self.enter(held, hole);
+        let (node, bin) = (&mut ring.all[held], bin_of(size));
+        (node.start, node.size, node.state) = (start, size, hole.in_bin(bin));
+        bins.insert(ring.all, bin, held);
         held
     }
 
-    /// Returns the lane that the neighbour had.
-    #[inline(always)]
-    fn swallow(&mut self, id: NodeId, neighbour: NodeId, hole: &mut Hole) -> LaneId {
-        let theirs = self.withdraw(neighbour);
-        hole.fence.tick = hole.fence.tick.max(theirs.fence.tick);
-        hole.dirty = hole.dirty.hull(theirs.dirty);
-        let Node { start, size, .. } = self.nodes[neighbour];
-        self.nodes.remove(neighbour);
-        let node = &mut self.nodes[id];
-        node.start = node.start.min(start);
-        node.size += size;
-        theirs.fence.lane
+    /// Adds the clean holes beside a held node to it, and sees to it that `lane` has bins.
+    #[inline(never)]
+    fn swallow_clean(&mut self, held: NodeId, lane: LaneId) {
+        if lane.index() >= self.bins.len() {
+            self.bins.resize_with(lane.index() + 1, Bins::new);
+        }
+        for neighbour in [self[held].next, self[held].prev] {
+            let Node {
+                start, size, state, ..
+            } = self[neighbour];
+            if let State::Hole {
+                bin,
+                lane: LaneId::CLEAN,
+                ..
+            } = state
+            {
+                self.bins[0].remove(&mut self.nodes, bin, neighbour);
+                self.nodes.ring().remove(neighbour);
+                let node = &mut self.nodes[held];
+                (node.start, node.size) = (node.start.min(start), node.size + size);
+            }
+        }
     }
 
     /// Gives the first `size` bytes of a hole the new `state`. Any rest keeps the hole's id.
     #[inline(always)]
     fn cut_front(&mut self, id: NodeId, size: u64, state: State) -> NodeId {
-        let mut hole = self.withdraw(id);
-        let node = &mut self.nodes[id];
+        self.nodes.reserve();
+        let mut ring = self.nodes.ring();
+        let State::Hole { bin, lane, .. } = ring.all[id].state else {
+            unreachable!("only holes are cut")
+        };
+        let bins = &mut self.bins[lane.index()];
+        bins.remove(ring.all, bin, id);
+        let node = &mut ring.all[id];
         if node.size == size {
             node.state = state;
             return id;
         }
         let front = Span::at(node.start, size);
-        node.start += size;
-        node.size -= size;
-        hole.dirty = hole.dirty.overlap(node.span());
-        self.enter(id, hole);
-        self.add_before(id, front, state)
-    }
-
-    #[inline(always)]
-    fn add_before(&mut self, next: NodeId, span: Span, state: State) -> NodeId {
-        let prev = self.nodes[next].prev;
-        let id = self.nodes.add(Node {
-            start: span.start,
-            size: span.end - span.start,
-            prev,
-            next,
-            child: [NodeId::NONE; 2],
-            state,
-        });
-        self.nodes[prev].next = id;
-        self.nodes[next].prev = id;
-        id
-    }
-
-    /// Makes the node a hole, and puts it into its lane's bins.
-    #[inline(always)]
-    fn enter(&mut self, id: NodeId, hole: Hole) {
-        let Fence { lane, tick } = hole.fence;
-        let node = &mut self.nodes[id];
-        let (bin, dirty) = (bin_of(node.size), hole.dirty);
-        node.state = State::Hole {
-            bin,
-            lane,
-            tick,
-            dirty,
-        };
-        if lane.index() >= self.bins.len() {
-            self.add_lanes(lane);
+        (node.start, node.size) = (front.end, node.size - size);
+        let new_bin = bin_of(node.size);
+        if let State::Hole { bin, dirty, .. } = &mut node.state {
+            *bin = new_bin;
+            dirty.start = dirty.start.max(front.end);
+            if dirty.is_empty() {
+                *dirty = Span::EMPTY;
+            }
         }
-        self.bins[lane.index()].insert(&mut self.nodes, bin, id);
+        bins.insert(ring.all, new_bin, id);
+        ring.add_before(id, front, state)
     }
 
-    #[cold]
-    fn add_lanes(&mut self, last: LaneId) {
-        self.bins.resize_with(last.index() + 1, Bins::new);
+    fn add_before(&mut self, next: NodeId, span: Span, state: State) -> NodeId {
+        self.nodes.reserve();
+        self.nodes.ring().add_before(next, span, state)
+    }
+
+    /// Makes the node a hole, and puts it into the bins that its lane already has.
+    fn enter(&mut self, id: NodeId, hole: Hole) {
+        let bin = bin_of(self[id].size);
+        self.nodes[id].state = hole.in_bin(bin);
+        self.bins[hole.fence.lane.index()].insert(&mut self.nodes, bin, id);
     }
 
     /// Takes a hole out of its bins. The caller gives the node its next state.
-    #[inline(always)]
     fn withdraw(&mut self, id: NodeId) -> Hole {
         let State::Hole {
             bin,

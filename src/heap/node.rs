@@ -1,6 +1,6 @@
 //! The pieces that tile an address range, kept in one array and linked by index.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Deref, DerefMut, Index, IndexMut};
 
 use crate::order::{Fence, LaneId};
 use crate::span::Span;
@@ -33,6 +33,17 @@ impl Hole {
         fence: Fence::PASSED,
         dirty: Span::EMPTY,
     };
+
+    #[inline(always)]
+    pub(super) fn in_bin(self, bin: u16) -> State {
+        let (Fence { lane, tick }, dirty) = (self.fence, self.dirty);
+        State::Hole {
+            bin,
+            lane,
+            tick,
+            dirty,
+        }
+    }
 }
 
 /// A hole's fields are spelled out so that the discriminant fits beside them, in one cache line.
@@ -113,9 +124,9 @@ impl Node {
     }
 
     /// Best fit's order: the smallest, and of equals the lowest.
-    #[inline]
-    pub(super) fn key(&self) -> (u64, u64) {
-        (self.size, self.start)
+    #[inline(always)]
+    pub(super) fn key(&self) -> u128 {
+        u128::from(self.size) << 64 | u128::from(self.start)
     }
 }
 
@@ -133,14 +144,12 @@ impl Nodes {
         }
     }
 
+    /// Makes sure of an unused node, after which the array stays where it is.
     #[inline(always)]
-    pub fn add(&mut self, node: Node) -> NodeId {
+    pub fn reserve(&mut self) {
         if self.unused == NodeId::NONE {
             self.grow();
         }
-        let id = self.unused;
-        self.unused = std::mem::replace(&mut self[id], node).next;
-        id
     }
 
     #[cold]
@@ -154,14 +163,12 @@ impl Nodes {
         self.all.push(Node::UNUSED);
     }
 
-    /// Takes the node out of its ring, for reuse.
     #[inline(always)]
-    pub fn remove(&mut self, id: NodeId) {
-        let unused = std::mem::replace(&mut self.unused, id);
-        let node = &mut self[id];
-        let (prev, next) = (node.prev, std::mem::replace(&mut node.next, unused));
-        self[prev].next = next;
-        self[next].prev = prev;
+    pub fn ring(&mut self) -> Ring<'_> {
+        Ring {
+            all: &mut self.all,
+            unused: &mut self.unused,
+        }
     }
 
     #[cfg(test)]
@@ -171,18 +178,66 @@ impl Nodes {
     }
 }
 
-impl Index<NodeId> for Nodes {
+/// The nodes, borrowed for one operation. As a slice their place and number stay in registers,
+/// where those of a `Vec` would be read again after every write.
+pub(super) struct Ring<'a> {
+    pub all: &'a mut [Node],
+    unused: &'a mut NodeId,
+}
+
+impl Ring<'_> {
+    /// Takes the node that `reserve` made sure of.
+    #[inline(always)]
+    pub fn add_before(&mut self, next: NodeId, span: Span, state: State) -> NodeId {
+        let id = *self.unused;
+        let prev = std::mem::replace(&mut self.all[next].prev, id);
+        let node = &mut self.all[id];
+        *self.unused = std::mem::replace(&mut node.next, next);
+        (node.start, node.size) = (span.start, span.end - span.start);
+        (node.prev, node.state) = (prev, state);
+        self.all[prev].next = id;
+        id
+    }
+
+    /// Takes the node out of its ring, for reuse.
+    #[inline(always)]
+    pub fn remove(&mut self, id: NodeId) {
+        let node = &mut self.all[id];
+        let (prev, next) = (node.prev, node.next);
+        node.next = std::mem::replace(self.unused, id);
+        self.all[prev].next = next;
+        self.all[next].prev = prev;
+    }
+}
+
+impl Index<NodeId> for [Node] {
     type Output = Node;
 
     #[inline(always)]
     fn index(&self, id: NodeId) -> &Node {
-        &self.all[id.0 as usize]
+        &self[id.0 as usize]
     }
 }
 
-impl IndexMut<NodeId> for Nodes {
+impl IndexMut<NodeId> for [Node] {
     #[inline(always)]
     fn index_mut(&mut self, id: NodeId) -> &mut Node {
-        &mut self.all[id.0 as usize]
+        &mut self[id.0 as usize]
+    }
+}
+
+impl Deref for Nodes {
+    type Target = [Node];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Node] {
+        &self.all
+    }
+}
+
+impl DerefMut for Nodes {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [Node] {
+        &mut self.all
     }
 }

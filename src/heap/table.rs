@@ -1,7 +1,7 @@
 //! Live blocks by address: a hash table whose chains run through the nodes, so that a block costs
 //! it a few bytes and a lookup touches nothing that a free would not.
 
-use super::node::{NodeId, Nodes};
+use super::node::{Node, NodeId};
 
 const NONE: NodeId = NodeId::NONE;
 
@@ -42,7 +42,7 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, nodes: &mut Nodes, id: NodeId) {
+    pub fn insert(&mut self, nodes: &mut [Node], id: NodeId) {
         if self.room == 0 {
             self.grow(nodes);
         }
@@ -52,7 +52,7 @@ impl Table {
     }
 
     #[cold]
-    fn grow(&mut self, nodes: &mut Nodes) {
+    fn grow(&mut self, nodes: &mut [Node]) {
         let old = std::mem::replace(self, Self::with_buckets(2 * self.buckets.len()));
         for mut id in old.buckets {
             while id != NONE {
@@ -64,7 +64,7 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn find(&self, nodes: &Nodes, address: u64) -> Option<Found> {
+    pub fn find(&self, nodes: &[Node], address: u64) -> Option<Found> {
         let bucket = self.bucket(address);
         let (mut before, mut id) = (NONE, self.buckets[bucket]);
         while id != NONE {
@@ -77,7 +77,7 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, nodes: &mut Nodes, found: Found) {
+    pub fn remove(&mut self, nodes: &mut [Node], found: Found) {
         let after = nodes[found.id].child[0];
         match found.before {
             NONE => self.buckets[found.bucket] = after,

@@ -11,6 +11,8 @@ pub struct History {
     /// Frees up to this tick may be missing.
     floor: u64,
     frees: Vec<(Span, u64)>,
+    /// The tick that was last asked about, unless there has been a free since.
+    told: Option<u64>,
 }
 
 impl History {
@@ -18,6 +20,7 @@ impl History {
         Self {
             floor,
             frees: Vec::new(),
+            told: None,
         }
     }
 
@@ -33,6 +36,7 @@ impl History {
             self.frees.reserve_exact(self.frees.len().max(4));
         }
         self.frees.push((span, tick));
+        self.told = None;
         true
     }
 
@@ -45,9 +49,10 @@ impl History {
         frees.fold(self.floor, |latest, &(_, tick)| latest.max(tick))
     }
 
-    /// All that was freed after `passed`, in runs by address with their latest ticks, if known.
-    pub fn after(&self, passed: u64) -> Option<Vec<(Span, u64)>> {
-        if passed < self.floor {
+    /// All that was freed after `passed`, in runs by address with their latest ticks, if that is
+    /// known and was not told before.
+    pub fn news_after(&mut self, passed: u64) -> Option<Vec<(Span, u64)>> {
+        if passed < self.floor || self.told.replace(passed) == Some(passed) {
             return None;
         }
         let mut runs: Vec<_> = self

@@ -92,10 +92,11 @@ impl Order {
         (std::mem::replace(&mut lane.settled, lane.passed) < lane.passed).then_some(lane.passed)
     }
 
-    /// What the lane freed that has not passed, in runs by address with their ticks, if known.
-    pub fn unfinished(&self, id: LaneId) -> Option<Vec<(Span, u64)>> {
-        let lane = &self.lanes[id.index()];
-        lane.history.as_ref()?.after(lane.passed)
+    /// What the lane freed that has not passed, in runs by address with their ticks, if that is
+    /// known and has changed.
+    pub fn newly_unfinished(&mut self, id: LaneId) -> Option<Vec<(Span, u64)>> {
+        let lane = &mut self.lanes[id.index()];
+        lane.history.as_mut()?.news_after(lane.passed)
     }
 
     /// Another lane wants this one's memory, so its frees are to be told apart from now on.

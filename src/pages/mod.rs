@@ -299,7 +299,9 @@ impl Pages {
     }
 
     pub fn unmapped(&mut self, run: Span) {
-        while let Some((id, mapping)) = self.first_mapping(run) {
+        let mut rest = run;
+        while let Some((id, mapping)) = self.first_mapping(rest) {
+            rest.start = mapping.end;
             self.page_mut(id)
                 .aliases
                 .retain(|&alias| alias != mapping.start);

@@ -95,13 +95,16 @@ impl Books {
             && let Some(passed) = self.order.newly_passed(lane)
         {
             self.heap.settle(lane, passed);
-            if let Some(unfinished) = self.order.unfinished(lane) {
-                self.heap.narrow(lane, &unfinished);
-            }
             self.tracking.is_complete = false;
         }
         if lane != own {
-            self.order.keep_history(lane);
+            match self.order.newly_unfinished(lane) {
+                Some(unfinished) => {
+                    self.heap.narrow(lane, &unfinished);
+                    self.tracking.is_complete = false;
+                }
+                None => self.order.keep_history(lane),
+            }
         }
         self.order.rotate();
         Ok(())
