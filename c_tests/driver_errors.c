@@ -118,3 +118,20 @@ SIM_POOL_TEST(pools_work_after_a_device_reset, WITH_DRIVER) {
         use_gpu(0);
     }
 }
+
+/* cudaDeviceReset at the end of main, and then the destructors. The context's events and
+ * allocations are gone, and to touch them is undefined. */
+SIM_POOL_TEST(a_pool_can_be_destroyed_after_a_device_reset, WITH_DRIVER) {
+    for (int restarted = 0; restarted < 2; restarted++) {
+        weir_pool *pool = new_pool();
+        void *block = take(pool, BLOCK, NULL);
+        use_briefly(pool, BLOCK, CU_STREAM_PER_THREAD);
+        CU(cu.CtxSynchronize());
+        CU(cu.DevicePrimaryCtxReset(0));
+        if (restarted) use_gpu(0);
+        give(pool, block, NULL);
+        DESTROY(pool);
+        use_gpu(0);
+    }
+    allow_leaks();
+}

@@ -67,9 +67,28 @@ static void used_on_a_stream_of_its_own(weir_pool *pool, size_t bytes) {
     destroy_stream(stream);
 }
 
+/* The device runs up to eight blocks behind the host. */
+static void freed_on_a_lagging_stream(weir_pool *pool, size_t bytes) {
+    static int queued;
+    if (queued++ % 8 == 0) {
+        CU(sim.release(second));
+        CU(sim.hold(second));
+    }
+    void *block = take(pool, bytes, first);
+    work_on(block, bytes, second);
+    give(pool, block, second);
+}
+
 static void used_beside_a_stalled_stream(weir_pool *pool, size_t bytes) {
     if (pool_stats(pool).alloc_count == 0) use_briefly(pool, MiB, new_held_stream());
     handed_from_producer_to_consumer(pool, bytes);
+}
+
+static void freed_on_any_stream(weir_pool *pool, size_t bytes) {
+    void *block = take(pool, bytes, WEIR_STREAM_ANY);
+    work_on(block, bytes, bytes % 2 ? first : second);
+    give(pool, block, WEIR_STREAM_ANY);
+    CHECK_LE(sim_stats().calls.sync, STEPS / 20);
 }
 
 STAYS_STEADY(handed_from_producer_to_consumer, 4 * LARGEST)
@@ -79,7 +98,26 @@ STAYS_STEADY(taken_for_any_stream, 4 * LARGEST)
 STAYS_STEADY(recorded_on_a_side_stream, 4 * LARGEST)
 STAYS_STEADY(owned_on_two_streams, 4 * LARGEST)
 STAYS_STEADY(used_on_a_stream_of_its_own, 4 * LARGEST)
+STAYS_STEADY(freed_on_a_lagging_stream, 16 * LARGEST)
 STAYS_STEADY(used_beside_a_stalled_stream, 4 * LARGEST)
+STAYS_STEADY(freed_on_any_stream, 384 * MiB)
+
+/* Work that is queued on the stream after the free must not keep finished memory from others. */
+SIM_POOL_TEST(a_busy_neighbour_does_not_hold_back_finished_memory, MAPPED) {
+    weir_pool *pool = new_pool();
+    use_briefly(pool, 8 * BLOCK + PAGE, NULL);
+    CUstream stream = new_stream();
+    void *large = take(pool, 8 * BLOCK, stream), *small = take(pool, PAGE, stream);
+    give(pool, large, stream);
+    CU(cu.StreamSynchronize(stream));
+    CU(sim.hold(stream));
+    work_on(small, PAGE, stream);
+    give(pool, small, stream);
+    OK(weir_pool_set_limit(pool, reserved(pool)));
+    use_briefly(pool, 8 * BLOCK, new_stream());
+    check_nobody_waited();
+    DESTROY(pool);
+}
 
 static void *visit(void *pool) {
     OK(weir_tag_set("visitor"));

@@ -197,6 +197,19 @@ TEST(a_full_disk_fails_no_request_and_is_reported_once) {
     DESTROY(pool);
 }
 
+TEST(a_reader_that_goes_away_does_not_kill_the_program) {
+    int ends[2];
+    char path[32];
+    CHECK_EQ(pipe(ends), 0);
+    snprintf(path, sizeof path, "/dev/fd/%d", ends[1]);
+    weir_pool *pool = new_pool_on("virtual", NULL);
+    OK(weir_pool_log_to(pool, path));
+    close(ends[0]);
+    churn(pool);
+    FAILS(weir_pool_log_to(pool, NULL), IO, path);
+    DESTROY(pool);
+}
+
 static weir_pool *abandoned;
 static void *freed_at_exit;
 

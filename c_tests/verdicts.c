@@ -161,7 +161,8 @@ SIM_POOL_TEST(every_part_has_its_true_size, ON_GPU) {
 }
 
 /* Fragments a pool at random and has it refuse a request. `resize` then moves the limit that was
- * hit: a few pages less than the shortfall must not do, and the shortfall must. */
+ * hit: a few pages less than the shortfall must not do, and the shortfall must. So must a batch of
+ * the size that the remedy gives. */
 static void check_shortfall(weir_pool *pool, uint64_t seed, void (*resize)(weir_pool *, size_t)) {
     void *blocks[40] = {0};
     for (int step = 0; step < 200; step++) {
@@ -172,6 +173,12 @@ static void check_shortfall(weir_pool *pool, uint64_t seed, void (*resize)(weir_
     size_t request = CARD + random_below(&seed, CARD);
     weir_oom oom = refused(pool, request, NULL);
     CHECK_EQ(oom.allocated_bytes, pool_stats(pool).allocated_bytes);
+    const char *batches = strstr(weir_last_error(), "batches of at most ");
+    size_t batch_mib;
+    if (batches) {
+        CHECK_EQ(sscanf(batches, "batches of at most %zuMiB", &batch_mib), 1);
+        use_briefly(pool, batch_mib * MiB, NULL);
+    }
     if (oom.shortfall_bytes > 3 * PAGE) {
         resize(pool, oom.limit_bytes + oom.shortfall_bytes - 3 * PAGE);
         refused(pool, request, NULL);
