@@ -284,7 +284,8 @@ POOL_TEST(captures_in_progress_together_do_not_share_memory, WITH_DRIVER) {
     for (size_t i = 0; i < 2; i++) CU(cu.StreamBeginCapture(streams[i], CAPTURE_RELAXED));
     void *first = use_briefly(pool, MiB, streams[0]), *second = use_briefly(pool, MiB, streams[1]);
     CHECK(!overlap(first, MiB, second, MiB));
-    for (size_t i = 0; i < 2; i++) destroy_graph(end_capture(streams[i]));
+    graph graphs[] = {end_capture(streams[0]), end_capture(streams[1])};
+    for (size_t i = 0; i < 2; i++) destroy_graph(graphs[i]);
     DESTROY(pool);
 }
 

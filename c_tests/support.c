@@ -17,10 +17,6 @@ bool has_memory(size_t bytes) {
     return bytes <= free_bytes;
 }
 
-void need_memory(size_t bytes) {
-    if (!has_memory(bytes)) skip("too little memory");
-}
-
 weir_pool *new_pool_on_card(size_t capacity, const char *options) {
     if (backend_is(VIRTUAL))
         return new_pool_with("capacity=%zu%s%s", capacity, *options ? "," : "", options);
@@ -170,7 +166,7 @@ void destroy_graph(graph graph) {
         CU(sim.drain());
     } else {
         CU(cu.CtxSynchronize());
-        sleep_ms(100);
+        sleep_ms(25);
     }
 }
 

@@ -12,8 +12,6 @@
 bool backend_is(unsigned backends);
 /* Whether the backend's device could hold this much. */
 bool has_memory(size_t bytes);
-/* Skips the test unless it could. */
-void need_memory(size_t bytes);
 /* For mapped and plain pools on the simulator, and virtual ones: a pool on a card of this size. */
 weir_pool *new_pool_on_card(size_t capacity, const char *options);
 weir_pool *new_pool_on(const char *device, const char *options);
