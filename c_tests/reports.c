@@ -79,7 +79,7 @@ POOL_TEST(a_snapshots_blocks_tile_its_segments, EVERY_BACKEND) {
     DESTROY(pool);
 }
 
-/* A Prometheus series may not repeat, so that check also shows that the tags stay distinct. */
+/* Each tag has a Prometheus series, and none may repeat: so the tags stay distinct. */
 TEST(any_bytes_make_a_valid_report) {
     const char *tags[] = {"\xff", "\xfe", "\\xff", "\xef\xbf\xbd", "\xc3", "\"}", "\\", "\\\\",
                           "a\nb", "a\\nb", "a\rb", "\x01", "\x1b[2J", "\xed\xa0\x80", "(other)",
@@ -93,6 +93,11 @@ TEST(any_bytes_make_a_valid_report) {
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         char *text = valid_report(pool, FORMATS[i]);
         CHECK_HAS(text, "gr\xc3\xb6\xc3\x9f" "e");
+        for (size_t tag = 0; FORMATS[i] == WEIR_FORMAT_PROMETHEUS && tags[tag]; tag++) {
+            char own_series[32];
+            snprintf(own_series, sizeof own_series, "} %zu\n", 1000 + tag);
+            CHECK_HAS(text, own_series);
+        }
         if (FORMATS[i] == WEIR_FORMAT_TEXT) CHECK(!strpbrk(text, "\x01\x1b\r"));
         weir_string_free(text);
     }
