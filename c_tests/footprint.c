@@ -100,7 +100,8 @@ STAYS_STEADY(owned_on_two_streams, 4 * LARGEST)
 STAYS_STEADY(used_on_a_stream_of_its_own, 4 * LARGEST)
 STAYS_STEADY(freed_on_a_lagging_stream, 16 * LARGEST)
 STAYS_STEADY(used_beside_a_stalled_stream, 4 * LARGEST)
-STAYS_STEADY(freed_on_any_stream, 384 * MiB)
+/* 256 MiB are let pile up between synchronisations, and segments are left part empty. */
+STAYS_STEADY(freed_on_any_stream, backend_is(MAPPED) ? 320 * MiB : 512 * MiB)
 
 /* Work that is queued on the stream after the free must not keep finished memory from others. */
 SIM_POOL_TEST(a_busy_neighbour_does_not_hold_back_finished_memory, MAPPED) {

@@ -98,7 +98,11 @@ TEST(any_bytes_make_a_valid_report) {
             snprintf(own_series, sizeof own_series, "} %zu\n", 1000 + tag);
             CHECK_HAS(text, own_series);
         }
-        if (FORMATS[i] == WEIR_FORMAT_TEXT) CHECK(!strpbrk(text, "\x01\x1b\r"));
+        if (FORMATS[i] == WEIR_FORMAT_TEXT) {
+            CHECK(!strpbrk(text, "\x01\x1b\r"));
+            CHECK_HAS(text, " \\xfe\n");
+            CHECK_HAS(text, " \\\\xff\n");
+        }
         weir_string_free(text);
     }
     for (size_t i = 0; i < COUNT_OF(tags); i++) give(pool, blocks[i], NULL);
