@@ -159,6 +159,37 @@ POOL_TEST(host_pools_go_on_in_the_child, HOST | VIRTUAL) {
     fork_amid_churn(go_on_with_host_pool);
 }
 
+/* Between them these calls take each of the process-wide locks, and hold none for long. */
+static void touch_shared_state(void *unused) {
+    (void)unused;
+    weir_block found;
+    weir_pool *fresh = new_pool();
+    CHECK_EQ(pool_stats(fresh).live_blocks, 0);
+    OK(weir_block_query(block, &found, sizeof found));
+    OK(weir_device_account("host", 0, 0));
+    CHECK_EQ(device_stats("host").live_blocks, 1);
+    DESTROY(fresh);
+}
+
+static void *keep_touching_shared_state(void *unused) {
+    while (!LOAD(forks_done)) {
+        touch_shared_state(unused);
+        for (int i = 0; i < 100; i++) CHECK_EQ(pool_stats(pool).live_blocks, 1);
+    }
+    return unused;
+}
+
+POOL_TEST(no_lock_stays_held_in_the_child, HOST) {
+    pool = new_pool();
+    block = take(pool, MiB, NULL);
+    pthread_t thread = start_thread(keep_touching_shared_state, NULL);
+    for (int i = 0; i < 300; i++) run_in_child(touch_shared_state, NULL);
+    INCREMENT(forks_done);
+    join_thread(thread);
+    give(pool, block, NULL);
+    DESTROY(pool);
+}
+
 static int handlers_entered;
 
 static bool wait_for_fork(weir_pool *failing, size_t bytes, void *user) {
