@@ -6,8 +6,10 @@ trap 'rm -rf "$copy"' EXIT
 cp -r "$1/." "$copy"
 rm -rf "$copy/results"
 
-# With the controls hidden, only an abort can report a violation.
-KIT_SIMULATED=1 SIMCUDA_ABORT=1 LD_LIBRARY_PATH=$2 "$copy/run"
+KIT_SIMULATED=1 LD_LIBRARY_PATH=$2 "$copy/run"
+
+# With the controls hidden, a violation shows only in what the simulator prints.
+if grep -r 'simcuda: VIOLATION' "$copy/results"; then exit 1; fi
 
 for call in $(grep -oP '^    \Kcu\w+(?=\()' src/device/driver.rs); do
     grep -qw "^$call" "$copy"/results/*/20-driver-costs/log.txt ||

@@ -1,0 +1,12 @@
+# The GPU kit builds, NVIDIA's assembler takes its PTX, and it passes on the simulated driver.
+make -j"$(nproc)" gpu-kit
+
+python3 -m venv build/ptxas
+build/ptxas/bin/pip install --quiet --disable-pip-version-check --no-deps nvidia-cuda-nvcc==13.2.86
+ptxas=$(find build/ptxas/lib -name ptxas)
+for architecture in sm_75 sm_90 sm_120; do
+    find build/gpu-kit -name '*.ptx' -print0 |
+        xargs -0 -n 1 "$ptxas" --warning-as-error --gpu-name "$architecture" -o build/ptxas/out.cubin
+done
+
+make gpu-kit-dry-run
