@@ -30,12 +30,13 @@ pub(super) enum Owned {
     Stream(usize),
 }
 
-/// Contexts that the driver refused to clean up or release, to be tried again.
+/// Contexts that the driver refused to clean up or release, to be tried again. It is locked only
+/// while the driver runs, so a forked child never meets it.
 static UNRELEASED: Lock<Vec<Context>> = Lock::new(Vec::new());
 
 /// Tries again to give back what the driver refused when it was dropped.
 pub fn release_leftovers() {
-    if process::check_driver().is_ok() {
+    if process::is_driver_running() {
         let leftovers = std::mem::take(&mut *UNRELEASED.lock());
         drop(leftovers);
     }

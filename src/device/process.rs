@@ -23,6 +23,10 @@ pub fn inherited_driver() -> bool {
     DRIVER_STATE.load(Relaxed) == FORKED
 }
 
+pub(super) fn is_driver_running() -> bool {
+    DRIVER_STATE.load(Relaxed) == STARTED
+}
+
 /// Fails once the process is exiting, and in the child of a process that had started the driver.
 #[inline]
 pub fn check_driver() -> Result<()> {
