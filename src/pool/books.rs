@@ -24,6 +24,8 @@ pub struct Books {
     pub ledger: &'static Ledger,
     pub writers: Writers,
     pub limit: u64,
+    /// The same, but for a lower limit that a trim has yet to make true.
+    pub settled_limit: u64,
     /// Whether memory comes in pages, not segments.
     pub is_paged: bool,
     pub tracking: Tracking,

@@ -137,6 +137,7 @@ impl Books {
             ledger: ledger(device),
             writers: Writers::Many,
             limit,
+            settled_limit: limit,
             is_paged,
             tracking: Tracking::default(),
             observed: memcheck,

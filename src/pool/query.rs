@@ -25,7 +25,7 @@ impl Pool {
     /// The figures and the limit, of one moment.
     pub fn stats(&self) -> (Stats, u64) {
         let books = self.books.lock();
-        (books.stats, books.limit)
+        (books.stats, books.settled_limit)
     }
 
     pub fn tag_stats(&self, tag: &[u8]) -> Result<Stats> {

@@ -1,6 +1,7 @@
 //! Giving memory back: for a trim, a lower limit, another pool, or good.
 
 use super::Pool;
+use super::books::Books;
 use super::siblings::Gate;
 use crate::device::memory::{PageSource, Source};
 use crate::error::{Error, Result};
@@ -123,24 +124,36 @@ impl Pool {
         };
         let gate = self.device.gate();
         let mut books = self.books.lock();
-        if books.stats.reserved.now > limit {
-            books.order.next_round();
-            books.recover_all(Identity::Nobody)?;
-            let needed = books.census().bytes_held_beyond(Outlook::AnyStream);
-            if needed > limit {
-                return Err(too_low(needed));
-            }
+        if books.settle_limit(limit) {
+            return Ok(());
+        }
+        books.order.next_round();
+        books.recover_all(Identity::Nobody)?;
+        let needed = books.census().bytes_held_beyond(Outlook::AnyStream);
+        if needed > limit {
+            return Err(too_low(needed));
         }
         // Lowered before the trim, so that no other thread grows the pool again behind it.
-        let old = std::mem::replace(&mut books.limit, limit);
+        books.limit = books.limit.min(limit);
         drop((books, gate));
         let trimmed = self.trim(limit);
         let _gate = self.device.gate();
         let mut books = self.books.lock();
-        if books.limit != limit || books.stats.reserved.now <= limit {
+        if books.settle_limit(limit) {
             return Ok(());
         }
-        books.limit = old;
+        books.limit = books.settled_limit;
         trimmed.and(Err(too_low(books.stats.reserved.now)))
+    }
+}
+
+impl Books {
+    /// Makes `limit` the pool's, unless it holds more. To be called with the gate held.
+    fn settle_limit(&mut self, limit: u64) -> bool {
+        let holds = self.stats.reserved.now <= limit;
+        if holds {
+            (self.limit, self.settled_limit) = (limit, limit);
+        }
+        holds
     }
 }
