@@ -12,6 +12,8 @@ mod ffi;
 mod heap;
 mod options;
 mod order;
+#[cfg(test)]
+mod own_process;
 mod pages;
 mod pool;
 mod profiler;

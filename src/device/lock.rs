@@ -30,12 +30,16 @@ unsafe impl RawMutex for Flag {
 
     #[inline(always)]
     fn try_lock(&self) -> bool {
+        #[cfg(test)]
+        super::schedule::switch();
         !self.0.swap(true, Acquire)
     }
 
     #[inline(always)]
     unsafe fn unlock(&self) {
         self.0.store(false, Release);
+        #[cfg(test)]
+        super::schedule::switch();
     }
 }
 
@@ -79,6 +83,10 @@ pub struct Backoff(u32);
 
 impl Backoff {
     pub fn pause(&mut self) {
+        #[cfg(test)]
+        if super::schedule::pause() {
+            return;
+        }
         match self.0 {
             round @ 0..8 => (0..16 << round.min(4)).for_each(|_| std::hint::spin_loop()),
             8..16 => std::thread::yield_now(),

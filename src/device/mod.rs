@@ -12,6 +12,8 @@ pub mod memcheck;
 pub mod memory;
 pub mod name;
 pub mod process;
+#[cfg(test)]
+pub mod schedule;
 pub mod stream;
 pub mod system;
 pub mod timing;

@@ -2,6 +2,7 @@
 //! be at rest when it forks.
 
 use std::cell::{Cell, UnsafeCell};
+use std::ffi::CStr;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -66,9 +67,27 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
+/// Whether this code is in `libweir.so`, and not linked into something else.
+pub fn is_shared_library() -> bool {
+    // SAFETY: zeroes are a valid `Dl_info`, and its name is a C string once `dladdr` has set it.
+    let path = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(is_shared_library as *const _, &mut info) == 0 || info.dli_fname.is_null() {
+            return false;
+        }
+        CStr::from_ptr(info.dli_fname).to_bytes()
+    };
+    let name = path.rsplit(|&byte| byte == b'/').next();
+    name.is_some_and(|name| name.starts_with(b"libweir"))
+}
+
 /// Tells the live threads apart. The thread that forks keeps its number in the child.
 #[inline]
 pub fn thread_key() -> usize {
+    #[cfg(test)]
+    if let Some(thread) = super::schedule::thread() {
+        return thread;
+    }
     // SAFETY: no preconditions.
     unsafe { libc::pthread_self() as usize }
 }

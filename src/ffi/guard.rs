@@ -6,7 +6,7 @@ use std::ffi::c_char;
 use std::panic::{self, AssertUnwindSafe};
 
 use super::status::{WEIR_OK, status_of, weir_status};
-use crate::device::process::Once;
+use crate::device::process::{self, Once};
 use crate::error::{Error, Kind, Result};
 use crate::text::character_start;
 
@@ -61,16 +61,22 @@ fn from_panic(panic: Box<dyn Any + Send>) -> Error {
 pub fn silence_panics() {
     static ONCE: Once = Once::new();
     extern "C" fn install() {
-        // A Rust program that links the library statically shares the hook.
-        let theirs = panic::take_hook();
-        let our_source = file!().trim_end_matches("ffi/guard.rs");
-        panic::set_hook(Box::new(move |info| {
-            if !(info.location()).is_some_and(|place| place.file().starts_with(our_source)) {
-                theirs(info);
-            }
-        }));
+        install_panic_hook(process::is_shared_library());
     }
     if !cfg!(test) {
         ONCE.run(install);
     }
+}
+
+/// The shared library has a Rust runtime to itself, so every panic there is Weir's, even one raised
+/// in a dependency. Linked statically, it may share the hook with a Rust program.
+pub fn install_panic_hook(has_own_runtime: bool) {
+    let theirs = panic::take_hook();
+    let our_source = file!().trim_end_matches("ffi/guard.rs");
+    panic::set_hook(Box::new(move |info| {
+        let is_in_our_source = |place: &panic::Location| place.file().starts_with(our_source);
+        if !(has_own_runtime || info.location().is_some_and(is_in_our_source)) {
+            theirs(info);
+        }
+    }));
 }

@@ -6,6 +6,8 @@ mod arguments;
 mod dtype;
 mod guard;
 mod oom;
+#[cfg(test)]
+mod panic_tests;
 mod pool;
 mod pool_output;
 mod profiler;

@@ -25,6 +25,8 @@ mod recover;
 mod release;
 mod request;
 mod room;
+#[cfg(test)]
+mod schedules;
 mod segments;
 mod siblings;
 mod snapshot;

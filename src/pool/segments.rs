@@ -102,8 +102,8 @@ impl Pool {
         }
 
         self.device.releasing.fetch_add(1, SeqCst);
-        // Host memory never keeps a caller waiting, and a fork must not catch it halfway.
-        let kept_gate = self.context.is_none().then_some(gate);
+        // A pool that needs no driver goes on in a forked child, which must not catch it halfway.
+        let kept_gate = (!source.free_may_wait()).then_some(gate);
         let mut result = Ok(());
         for segment in chosen {
             result = result.and_then(|()| source.free(segment.start));

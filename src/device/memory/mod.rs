@@ -43,8 +43,11 @@ pub trait PageSource: Send + Sync {
 /// Memory that comes with its addresses, and can be neither split nor moved.
 pub trait SegmentSource: Send + Sync {
     fn allocate(&self, size: u64) -> Result<u64>;
-    /// May wait for all the work of the device.
     fn free(&self, start: u64) -> Result<()>;
+    /// Whether `free` may wait for all the work of the device.
+    fn free_may_wait(&self) -> bool {
+        true
+    }
 }
 
 pub enum Source {

@@ -22,6 +22,10 @@ impl SegmentSource for VirtualCard {
     fn free(&self, _: u64) -> Result<()> {
         Ok(())
     }
+
+    fn free_may_wait(&self) -> bool {
+        false
+    }
 }
 
 impl PageSource for VirtualCard {

@@ -1,0 +1,291 @@
+//! The lock protocol under `shuttle`: the real pools and locks, on a mock card. Threads may switch
+//! at each lock, unlock and memory call. A deadlock shows as a schedule that never ends.
+
+mod card;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use card::Card;
+use shuttle::rand::{Rng, thread_rng};
+use shuttle::scheduler::{PctScheduler, RandomScheduler};
+use shuttle::{FailurePersistence, MaxSteps, Runner};
+
+use super::{Config, Device, Pool, destroy};
+use crate::device::memory::Source;
+use crate::device::name::DeviceName;
+use crate::device::schedule;
+use crate::device::stream::Stream;
+use crate::error::{Kind, Result};
+use crate::own_process;
+use crate::span::{GRANULE, Span};
+
+const DEVICE: DeviceName = DeviceName::Cuda(0);
+
+/// Half of the schedules are random, and half have few switches, at random places.
+fn explore(scenario: fn()) {
+    let setting = |name, default| std::env::var(name).map_or(default, |n| n.parse().unwrap());
+    let (seed, each) = (setting("SEED", 1), setting("SCHEDULES", 2000) as usize / 2);
+    let mut config = shuttle::Config::new();
+    config.max_steps = MaxSteps::FailAfter(5_000_000);
+    config.stack_size = 1 << 18;
+    config.failure_persistence = FailurePersistence::None;
+    schedule::explore(|| {
+        Runner::new(RandomScheduler::new_from_seed(seed, each), config.clone()).run(scenario);
+        Runner::new(PctScheduler::new_from_seed(seed, 4, each), config).run(scenario);
+    });
+}
+
+/// The devices are the process's, and another test's thread would hold their locks out of turn.
+macro_rules! scenario {
+    ($(#[$doc:meta])* fn $name:ident() $body:block) => {
+        $(#[$doc])*
+        #[test]
+        fn $name() {
+            own_process::run(module_path!(), stringify!($name), || explore(|| $body));
+        }
+    };
+}
+
+fn coin() -> bool {
+    thread_rng().r#gen()
+}
+
+fn together(threads: &[&(dyn Fn() + Sync)]) {
+    shuttle::thread::scope(|scope| {
+        for thread in threads {
+            scope.spawn(thread);
+        }
+    });
+}
+
+/// A pool, and the card that checks its blocks. Sizes are in granules.
+#[derive(Clone)]
+struct Client {
+    pool: Arc<Pool>,
+    card: Card,
+}
+
+impl Client {
+    fn new(card: &Card, is_paged: bool, limit: Option<u64>) -> Self {
+        let options = limit.map_or(String::new(), |limit| format!("limit={}", limit * GRANULE));
+        let config = Config::read(DeviceName::Virtual, &options).unwrap();
+        let source = match is_paged {
+            true => Source::Pages(Box::new(card.clone())),
+            false => Source::Segments(Box::new(card.clone())),
+        };
+        let capacity = card.state().capacity;
+        let pool = Pool::assemble(DEVICE, capacity, None, source, &config).unwrap();
+        let card = card.clone();
+        Self { pool, card }
+    }
+
+    fn try_take(&self, granules: u64) -> Result<Span> {
+        let size = granules * GRANULE;
+        let block = Span::at(self.pool.alloc(size, Stream::LEGACY)?, size);
+        self.card.state().note_live(block);
+        Ok(block)
+    }
+
+    fn take(&self, granules: u64) -> Span {
+        self.try_take(granules).unwrap()
+    }
+
+    fn give(&self, block: Span) {
+        self.card.state().note_dead(block);
+        self.pool.free(block.start, Stream::LEGACY).unwrap();
+    }
+
+    /// Takes and gives each in turn. Says whether all were had.
+    fn try_borrow(&self, sizes: &[u64]) -> bool {
+        let blocks = sizes.iter().filter_map(|&size| self.try_take(size).ok());
+        blocks.map(|block| self.give(block)).count() == sizes.len()
+    }
+
+    fn borrow(&self, sizes: &[u64]) {
+        sizes.iter().for_each(|&size| self.give(self.take(size)));
+    }
+
+    /// Leaves idle pages with aliases, and a live block between their addresses.
+    fn fragment(&self) -> Span {
+        let (hole, wall) = (self.take(2), self.take(1));
+        self.give(hole);
+        self.borrow(&[4]);
+        wall
+    }
+
+    fn reserved(&self) -> u64 {
+        self.pool.stats().0.reserved.now
+    }
+
+    fn destroy(&self) {
+        let books = self.pool.books.lock();
+        books.heap.validate();
+        if books.is_paged {
+            books.pages.validate();
+        }
+        drop(books);
+        destroy(Arc::as_ptr(&self.pool)).unwrap();
+    }
+}
+
+/// Checks the figures against the card, and that nothing is left after the pools.
+fn finish(card: &Card, clients: &[&Client]) {
+    card.state().fails_one_in = None;
+    let reserved: u64 = clients.iter().map(|client| client.reserved()).sum();
+    let (device, _) = Device::stats(DEVICE).unwrap();
+    let used = card.state().used();
+    assert_eq!([reserved, device.reserved.now], [used; 2]);
+    assert_eq!(device.allocated.now, 0);
+    clients.iter().for_each(|client| client.destroy());
+    assert!(card.state().is_empty());
+}
+
+scenario! {
+    fn requests_that_fit_together_succeed_beside_a_trim() {
+        let card = Card::new(64);
+        let client = Client::new(&card, true, Some(6));
+        let wall = client.fragment();
+        together(&[
+            &|| client.borrow(&[3, 1, 3]),
+            &|| client.borrow(&[2, 1, 2]),
+            &|| client.pool.trim(3 * GRANULE).unwrap(),
+            &|| assert!(client.pool.available().unwrap() <= 5 * GRANULE),
+        ]);
+        assert!(client.pool.stats().0.reserved.peak <= 6 * GRANULE);
+        client.give(wall);
+        finish(&card, &[&client]);
+    }
+}
+
+scenario! {
+    fn a_failed_call_is_rolled_back_while_others_go_on() {
+        let card = Card::new(64);
+        let client = Client::new(&card, coin(), Some(7));
+        let wall = client.fragment();
+        card.state().fails_one_in = Some(5);
+        together(&[
+            &|| _ = client.try_borrow(&[3, 1, 3]),
+            &|| _ = client.try_borrow(&[2, 1, 2]),
+            &|| _ = client.pool.trim(0),
+        ]);
+        card.state().fails_one_in = None;
+        client.give(wall);
+        client.borrow(&[7]);
+        finish(&card, &[&client]);
+    }
+}
+
+scenario! {
+    fn siblings_take_each_others_idle_memory() {
+        let card = Card::new(6);
+        let [first, second] = [(); 2].map(|()| Client::new(&card, coin(), None));
+        first.borrow(&[3]);
+        together(&[
+            &|| first.borrow(&[3, 3]),
+            &|| second.borrow(&[1, 3, 2]),
+            &|| second.pool.trim(0).unwrap(),
+        ]);
+        together(&[&|| first.borrow(&[6]), &|| second.pool.trim(0).unwrap()]);
+        finish(&card, &[&first, &second]);
+    }
+}
+
+scenario! {
+    fn a_sibling_may_come_and_go_while_its_memory_is_taken() {
+        let card = Card::new(6);
+        let [stays, goes] = [(); 2].map(|()| Client::new(&card, coin(), None));
+        goes.borrow(&[6]);
+        together(&[&|| stays.borrow(&[4]), &|| goes.destroy(), &|| {
+            let comes = Client::new(&card, coin(), None);
+            comes.borrow(&[2]);
+            comes.destroy();
+        }]);
+        super::reap();
+        finish(&card, &[&stays]);
+    }
+}
+
+scenario! {
+    fn a_lowered_limit_holds_from_the_moment_that_it_is_set() {
+        let card = Card::new(64);
+        let client = Client::new(&card, coin(), None);
+        client.borrow(&[4]);
+        let lower = |granules| match client.pool.set_limit(granules * GRANULE) {
+            Ok(()) => {
+                let (stats, limit) = client.pool.stats();
+                assert!(stats.reserved.now <= limit.max(3 * GRANULE));
+            }
+            Err(error) => assert_eq!(error.kind(), Kind::WrongState),
+        };
+        together(&[&|| _ = client.try_borrow(&[2, 5, 1]), &|| lower(3), &|| lower(2)]);
+        let (stats, limit) = client.pool.stats();
+        assert!(stats.reserved.now <= limit, "{stats:?} under a limit of {limit}");
+        finish(&card, &[&client]);
+    }
+}
+
+scenario! {
+    fn a_stalled_memory_call_holds_up_no_warm_request() {
+        let card = Card::new(64);
+        let client = Client::new(&card, coin(), None);
+        let warm = client.take(1);
+        card.state().is_stalled = true;
+        together(&[&|| client.borrow(&[4]), &|| {
+            while card.state().stalled_calls == 0 {
+                schedule::pause();
+            }
+            client.give(warm);
+            client.borrow(&[1]);
+            client.pool.summary();
+            card.state().is_stalled = false;
+        }]);
+        finish(&card, &[&client]);
+    }
+}
+
+scenario! {
+    fn a_handler_may_call_the_pool_and_is_not_run_once_removed() {
+        let card = Card::new(64);
+        let client = Client::new(&card, coin(), Some(4));
+        let ballast = Arc::new(std::sync::Mutex::new(vec![client.take(2), client.take(2)]));
+        let is_removed = Arc::new(AtomicBool::new(false));
+        let (own, spare, removed) = (client.clone(), ballast.clone(), is_removed.clone());
+        client.pool.set_handler(Some(Arc::new(move |_| {
+            let block = spare.lock().unwrap().pop();
+            block.into_iter().for_each(|block| own.give(block));
+            own.pool.trim(0).unwrap();
+            assert!(!own.try_borrow(&[5]));
+            assert!(!removed.load(SeqCst));
+            true
+        })));
+        let request = || _ = client.try_borrow(&[2]);
+        together(&[&request, &request, &|| {
+            client.pool.set_handler(None);
+            is_removed.store(true, SeqCst);
+        }]);
+        let left = std::mem::take(&mut *ballast.lock().unwrap());
+        left.into_iter().for_each(|block| client.give(block));
+        finish(&card, &[&client]);
+    }
+}
+
+scenario! {
+    fn handlers_that_remove_themselves_do_not_wait_for_each_other() {
+        let card = Card::new(64);
+        let client = Client::new(&card, true, Some(1));
+        let runs = Arc::new(AtomicU32::new(0));
+        let (own, counted) = (client.clone(), runs.clone());
+        client.pool.set_handler(Some(Arc::new(move |_| {
+            counted.fetch_add(1, SeqCst);
+            own.pool.set_handler(None);
+            true
+        })));
+        let request = || assert!(!client.try_borrow(&[2]));
+        together(&[&request, &request, &request]);
+        assert!((1..=3).contains(&runs.load(SeqCst)));
+        assert_eq!(client.pool.stats().0.counts.ooms, 3);
+        finish(&card, &[&client]);
+    }
+}
