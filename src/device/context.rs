@@ -10,7 +10,7 @@ use super::driver::{CONTEXT_IS_DESTROYED, Driver, insist};
 use super::gpu::Gpu;
 use super::lock::Lock;
 use super::process;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 
 /// A context that Weir makes events or memory in. A primary one is retained while this lives.
 pub struct Context {
@@ -147,6 +147,26 @@ impl Context {
             Ok(()) => id != known,
             Err(error) => error.kind() == Kind::Driver(CONTEXT_IS_DESTROYED),
         }
+    }
+
+    /// Fails, as the driver would with a dead context, if this one [`Self::was_reset`].
+    pub fn check_not_reset(&self) -> Result<()> {
+        if !self.was_reset() {
+            return Ok(());
+        }
+        Err(Error::new(
+            Kind::Driver(CONTEXT_IS_DESTROYED),
+            format_args!(
+                "GPU {} was reset, which ended all that Weir had made on it; create new pools and \
+                 profilers",
+                self.gpu.ordinal()
+            ),
+        ))
+    }
+
+    /// If not, its owner may destroy it once its streams' frees have been taken back.
+    pub fn is_retained(&self) -> bool {
+        self.retained
     }
 
     /// What the driver says is free on the GPU. It is no promise.

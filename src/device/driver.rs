@@ -18,7 +18,7 @@ use crate::error::{Error, Kind, Result};
 
 pub const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
 pub const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
-pub const INVALID_CONTEXT: u32 = CUresult::CUDA_ERROR_INVALID_CONTEXT as u32;
+const INVALID_CONTEXT: u32 = CUresult::CUDA_ERROR_INVALID_CONTEXT as u32;
 pub const CONTEXT_IS_DESTROYED: u32 = CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED as u32;
 pub const CAPTURE_IMPLICIT: u32 = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as u32;
 const NO_DEVICE: u32 = CUresult::CUDA_ERROR_NO_DEVICE as u32;
@@ -36,6 +36,14 @@ pub fn is_fatal(error: &Error) -> bool {
         }
         _ => false,
     }
+}
+
+/// Whether the calling thread has no context, or one that has been destroyed.
+pub(super) fn wants_context(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        Kind::Driver(INVALID_CONTEXT | CONTEXT_IS_DESTROYED)
+    )
 }
 
 macro_rules! functions {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 
 use super::context::{Context, Entered, Owned, Relaxed};
-use super::driver::{CONTEXT_IS_DESTROYED, INVALID_CONTEXT, finished};
+use super::driver::finished;
 use super::stream::Stream;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 
 pub struct Event {
     context: Arc<Context>,
@@ -48,19 +48,7 @@ impl Event {
     pub fn record(&self, stream: Stream) -> Result<()> {
         // SAFETY: a live event and a live stream.
         let record = || unsafe { (self.context.driver()).cuEventRecord(self.raw(), stream.raw()) };
-        // Most threads have a context, so asking first would be a wasted call.
-        match stream.within(&self.context, record) {
-            Err(e)
-                if matches!(
-                    e.kind(),
-                    Kind::Driver(INVALID_CONTEXT | CONTEXT_IS_DESTROYED)
-                ) =>
-            {
-                let _entered = self.context.enter()?;
-                record()
-            }
-            result => result,
-        }
+        stream.within(&self.context, record)
     }
 
     /// [`Self::record`], for a caller that has entered the event's context.

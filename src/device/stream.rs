@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUstream, CUstreamCaptureStatus};
 
 use super::context::{Context, Entered, Relaxed};
-use super::driver::{CAPTURE_IMPLICIT, finished};
+use super::driver::{CAPTURE_IMPLICIT, finished, wants_context};
 use crate::error::{Kind, Result};
 
 /// A stream handle, which the caller keeps alive during the call. It is not an identity.
@@ -48,14 +48,22 @@ impl Stream {
         self.0 <= Self::PER_THREAD.0
     }
 
-    /// Runs `call` where a default stream's handle means `context`'s.
+    /// Runs `call` where a default stream's handle means `context`'s. For another stream, the
+    /// context is entered only if the driver finds the thread without a live one. Most threads have
+    /// one, so asking first would be a wasted call.
     #[inline]
     pub(super) fn within<T>(
         self,
         context: &Context,
-        call: impl FnOnce() -> Result<T>,
+        mut call: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        let _entered = self.is_default().then(|| context.enter()).transpose()?;
+        if !self.is_default() {
+            match call() {
+                Err(error) if wants_context(&error) => {}
+                result => return result,
+            }
+        }
+        let _entered = context.enter()?;
         call()
     }
 

@@ -189,7 +189,8 @@ impl Spares {
     }
 
     fn keep(&mut self, event: Arc<Event>) {
-        if self.0.len() < MAX_SPARE_EVENTS && Arc::strong_count(&event) == 1 {
+        let is_reusable = Arc::strong_count(&event) == 1 && event.context().is_retained();
+        if self.0.len() < MAX_SPARE_EVENTS && is_reusable {
             self.0.push(event);
         }
     }

@@ -276,14 +276,7 @@ impl Order {
         if let Some(&lane) = self.by_identity.get(&identity) {
             return Ok(lane);
         }
-        let context = stream.context(&self.contexts)?;
-        if !self
-            .contexts
-            .iter()
-            .any(|known| Arc::ptr_eq(known, &context))
-        {
-            self.contexts.push(context.clone());
-        }
+        let context = self.context_of(stream)?;
         if let Identity::Stream(id) = identity {
             self.returns += usize::from(id < self.newest_stream);
             self.newest_stream = self.newest_stream.max(id);
@@ -292,6 +285,21 @@ impl Order {
         // Listed at once, so that it is retired even if nothing is ever freed on it.
         self.list(lane);
         Ok(lane)
+    }
+
+    /// A context that was reset keeps its handle, but the events that were made in it are gone.
+    fn context_of(&mut self, stream: Stream) -> Result<Arc<Context>> {
+        let context = stream.context(&self.contexts)?;
+        match self.contexts.iter().position(|c| Arc::ptr_eq(c, &context)) {
+            Some(0) => context.check_not_reset()?,
+            Some(at) if context.was_reset() => {
+                self.contexts.remove(at);
+                return self.context_of(stream);
+            }
+            None if context.is_retained() => self.contexts.push(context.clone()),
+            _ => {}
+        }
+        Ok(context)
     }
 
     pub fn attach(&mut self, stream: Stream) -> Result<()> {

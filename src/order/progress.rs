@@ -134,18 +134,19 @@ impl Order {
         if std::mem::replace(&mut lane.polled, self.round) == self.round {
             return Ok(());
         }
-        if let Err(error) = self.ask_driver(id) {
+        let foreign = (lane.context()).filter(|context| !Arc::ptr_eq(context, &self.contexts[0]));
+        let Some(alive) = foreign.map(|context| context.check_not_reset()) else {
+            return self.ask_driver(id);
+        };
+        match alive.and_then(|()| self.ask_driver(id)) {
             // Another GPU's dead context runs nothing more, and must not stop this one's pool.
-            let lane = &mut self.lanes[id.index()];
-            let is_foreign = lane
-                .context()
-                .is_some_and(|c| !Arc::ptr_eq(c, &self.contexts[0]));
-            if !(is_foreign && is_fatal(&error)) {
-                return Err(error);
+            Err(error) if is_fatal(&error) => {
+                let lane = &mut self.lanes[id.index()];
+                lane.pass(lane.last, &mut self.spares);
+                Ok(())
             }
-            lane.pass(lane.last, &mut self.spares);
+            result => result,
         }
-        Ok(())
     }
 
     pub fn poll_all(&mut self) -> Result<()> {

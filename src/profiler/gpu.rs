@@ -141,8 +141,11 @@ impl GpuClock {
     }
 
     /// Waits for the spans ended so far, and brings the results up to date. In a process that is
-    /// exiting, where reports are often printed, those spans are dropped instead.
+    /// exiting or has reset the GPU, where reports are often printed, they are dropped instead.
     pub fn flush(&self) -> Result<()> {
+        if self.context.was_reset() {
+            self.streams.lock().abandon(&self.results);
+        }
         let read = self.read_ended();
         let mut streams = self.streams.lock();
         streams.recorder.flush(&self.results);
@@ -184,7 +187,8 @@ impl GpuClock {
 
     /// What to add to a time of `other_clock` to place it on the spans' time line.
     pub fn offset_of(&self, other_clock: impl Fn() -> u64) -> Result<Option<i64>> {
-        let Some(latest) = self.streams.lock().latest() else {
+        let latest = self.streams.lock().latest();
+        let Some(latest) = latest.filter(|_| !self.context.was_reset()) else {
             return Ok(None);
         };
         let now = timing::now_on_both_clocks(&latest.event, other_clock)?;
