@@ -1,0 +1,53 @@
+"""State of the thread and of the process: tags, and the figures of whole devices."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from weir import _convert
+from weir._errors import check
+from weir._native import api
+from weir._records import Stats
+
+
+@contextmanager
+def tag(name: str | None) -> Iterator[None]:
+    """Charge what this thread allocates in a `with` block, or a decorated function, to `name`.
+
+    The innermost tag counts, and None is no tag. A slash makes a hierarchy, as in "model/kv".
+    """
+    outer: bytes = api.weir_tag_get()
+    check(api.weir_tag_set(None if name is None else _convert.text(name)))
+    try:
+        yield
+    finally:
+        check(api.weir_tag_set(outer or None))
+
+
+def current_tag() -> str:
+    """Return this thread's tag, or "" if it has none."""
+    name: bytes = api.weir_tag_get()
+    return name.decode(errors="surrogateescape")
+
+
+def gpu_count() -> int:
+    """Count the GPUs: 0 without a driver. It starts CUDA, which a forked child then cannot use."""
+    count = ctypes.c_uint32()
+    check(api.weir_gpu_count(count))
+    return count.value
+
+
+def device_stats(device: str) -> Stats:
+    """Return the figures of all the process's pools on one device."""
+    return _convert.record(Stats, api.weir_device_stats, _convert.text(device))
+
+
+def device_reset_peaks(device: str) -> None:
+    check(api.weir_device_reset_peaks(_convert.text(device)))
+
+
+def device_account(device: str, allocated_bytes: int, reserved_bytes: int) -> None:
+    """Add memory that another allocator took (negative: gave back) to a device's figures."""
+    allocated = _convert.signed(allocated_bytes, "allocated_bytes")
+    reserved = _convert.signed(reserved_bytes, "reserved_bytes")
+    check(api.weir_device_account(_convert.text(device), allocated, reserved))

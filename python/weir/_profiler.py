@@ -1,0 +1,76 @@
+"""The profiler."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from weir import _convert
+from weir._convert import Format, Option, Stream
+from weir._errors import check
+from weir._handle import Uncopyable
+from weir._native import api, capsules
+from weir._records import Timing
+
+
+class Profiler(Uncopyable):
+    """Times spans in bounded memory: device time on "cuda:N", wall time on "host".
+
+    Keywords are the library's options, such as `kernels=True`. It runs from the start, unless
+    `start` is false. A `with` block starts it and, at its end, stops it.
+    """
+
+    def __init__(self, device: str = "cuda", *, start: bool = True, **options: Option) -> None:
+        handle = ctypes.c_void_p()
+        text = _convert.text(_convert.options(options))
+        check(api.weir_profiler_create(_convert.text(device), text, handle))
+        self._guard = capsules.weir_py_guard_profiler(handle)
+        self._handle = handle.value or 0
+        if start:
+            self.start()
+
+    @property
+    def handle(self) -> int:
+        """The `weir_profiler *`, for C code. It is valid while this object lives."""
+        return self._handle
+
+    def start(self) -> None:
+        check(api.weir_profiler_start(self._handle))
+
+    def stop(self) -> None:
+        check(api.weir_profiler_stop(self._handle))
+
+    def clear(self) -> None:
+        check(api.weir_profiler_clear(self._handle))
+
+    def __enter__(self) -> Profiler:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @contextmanager
+    def span(self, name: str, stream: Stream = None) -> Iterator[None]:
+        """Time the work that a `with` block, or a decorated function, queues on `stream`."""
+        span = ctypes.c_uint64()
+        label, handle = _convert.text(name), _convert.stream_handle(stream)
+        check(api.weir_profiler_begin(self._handle, label, handle, span))
+        try:
+            yield
+        finally:
+            check(api.weir_profiler_end(self._handle, span))
+
+    def query(self, name: str) -> Timing:
+        """Wait for the spans ended so far, and return the figures of one name."""
+        return _convert.record(Timing, api.weir_profiler_query, self._handle, _convert.text(name))
+
+    def query_prefix(self, prefix: str = "") -> Timing:
+        """Merge every name that starts with `prefix`. For "", `self_ns` is the total time."""
+        text = _convert.text(prefix)
+        return _convert.record(Timing, api.weir_profiler_query_prefix, self._handle, text)
+
+    def report(self, format: Format = "text") -> str:
+        """Describe the spans as "text", "json", "prometheus" or "chrome_trace"."""
+        return _convert.report(api.weir_profiler_report, self._handle, format)

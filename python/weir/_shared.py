@@ -1,0 +1,95 @@
+"""The one pool on each device that PyTorch, CuPy and RMM share, so that one limit covers them all.
+
+A GPU's pool is made when that GPU is first used: making it sooner would put a context on GPUs that
+the process never needs, and keep forked children from using CUDA.
+"""
+
+import ctypes
+import re
+from collections.abc import Iterable, Mapping
+
+from weir import _convert
+from weir._convert import Option
+from weir._errors import InvalidArgumentError, WrongStateError, check
+from weir._native import api, hooks
+from weir._pool import Pool, options_for
+
+_gpu_pools: dict[int, Pool] = {}
+_host_pool: dict[str, Pool] = {}  # Keyed by the options that it was made with.
+_gpu_options = ""
+
+
+def shared_pool(device: str) -> Pool:
+    """Return the pool that the plug-ins use on "cuda:N" or "host", making it if need be."""
+    if device == "host":
+        return configure_host(None, {})
+    match = re.fullmatch(r"cuda:([0-9]{1,9})", str(device))
+    if not match:
+        raise InvalidArgumentError(f'a shared pool is on "cuda:N" or "host", not on {device!r}')
+    return gpu_pool(int(match[1]))
+
+
+def gpu_pool(gpu: int) -> Pool:
+    if gpu not in _gpu_pools:
+        configure_gpus((), {})
+        handle = ctypes.c_void_p()
+        check(hooks.weir_py_shared_open(gpu, handle))
+        _gpu_pools.setdefault(gpu, Pool._borrow(handle.value or 0))
+    return _gpu_pools[gpu]
+
+
+def gpu_of(pool: Pool) -> int:
+    if not isinstance(pool, Pool):
+        raise TypeError(f"expected a weir.Pool, not {type(pool).__name__}")
+    kind, _, index = pool.device.partition(":")
+    if kind != "cuda":
+        raise InvalidArgumentError(f'GPU arrays need a "cuda" pool, not one on "{pool.device}"')
+    return int(index)
+
+
+def configure_gpus(pools: Iterable[Pool], options: Mapping[str, Option]) -> None:
+    """Share `pools` on their GPUs, and make the other GPUs' pools with `options`."""
+    global _gpu_options
+    offers = [(gpu_of(pool), pool) for pool in pools]
+    wanted = _convert.options(dict(sorted(options.items()))) or _gpu_options
+    text = options_for("cuda", wanted)
+    check(api.weir_pool_check_options(b"cuda", text))
+    if wanted != _gpu_options and (_gpu_options or hooks.weir_py_shared_any()):
+        raise _too_late(wanted, "cuda:N")
+
+    for gpu, pool in offers:
+        shared = ctypes.c_void_p()
+        check(hooks.weir_py_shared_offer(gpu, pool.handle, shared))
+        if shared.value != pool.handle:
+            raise _taken(pool.device)
+        pool._never_destroy()
+        _gpu_pools[gpu] = pool
+    check(hooks.weir_py_shared_set_options(text))
+    _gpu_options = wanted
+
+
+def configure_host(pool: Pool | None, options: Mapping[str, Option]) -> Pool:
+    """Return the shared host pool. If there is none yet, it is `pool`, or made with `options`."""
+    wanted = "" if pool else _convert.options(dict(sorted(options.items())))
+    if not _host_pool:
+        _host_pool[wanted] = pool or Pool("host", **options)
+    made_with, shared = next(iter(_host_pool.items()))
+    shared._never_destroy()
+    if pool and pool is not shared:
+        raise _taken("host")
+    if wanted and wanted != made_with:
+        raise _too_late(wanted, "host")
+    return shared
+
+
+def _taken(device: str) -> WrongStateError:
+    return WrongStateError(
+        f'the plug-ins already share another pool there: use weir.shared_pool("{device}")'
+    )
+
+
+def _too_late(options: str, device: str) -> WrongStateError:
+    return WrongStateError(
+        f'too late for "{options}": the plug-ins share their pools, so only the first install() '
+        f'takes options. weir.shared_pool("{device}").set_limit() changes a limit'
+    )

@@ -1,0 +1,36 @@
+// Weir's failures as PyTorch's exceptions.
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include <cstdio>
+
+#include "weir.h"
+
+namespace weir_torch {
+
+// `kind` is "CUDA" or "CPU": batch-size finders look for the words "CUDA out of memory.".
+inline void check(weir_status status, const char *kind) {
+    TORCH_CHECK_WITH(OutOfMemoryError, status != WEIR_ERROR_OUT_OF_MEMORY, kind,
+                     " out of memory. ", weir_last_error());
+    TORCH_CHECK(status == WEIR_OK, "weir: ", weir_last_error());
+}
+
+// Deleters cannot throw, and PyTorch's warnings may need an interpreter that is gone.
+inline void report_leak() {
+    std::fprintf(stderr, "weir: a tensor's memory was not freed: %s\n", weir_last_error());
+}
+
+// Python calls the entry points through ctypes, which no exception may cross.
+template <typename Body> weir_status guard(Body body) noexcept {
+    try {
+        body();
+        return WEIR_OK;
+    } catch (const c10::Error &error) {
+        return weir_last_error_set(WEIR_ERROR_WRONG_STATE, error.what_without_backtrace());
+    } catch (const std::exception &error) {
+        return weir_last_error_set(WEIR_ERROR_INTERNAL, error.what());
+    }
+}
+
+} // namespace weir_torch

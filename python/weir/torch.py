@@ -1,0 +1,78 @@
+"""PyTorch's tensors from Weir's pools.
+
+`python -m weir.torch` compiles the plug-in ahead of time, for machines that have no C++ compiler.
+"""
+
+import ctypes
+import functools
+
+import torch
+
+from weir import _shared, _torch_build
+from weir._convert import Option
+from weir._errors import InvalidArgumentError, UnavailableError, WrongStateError, check
+from weir._pool import Pool
+
+__all__ = ["install"]
+
+_shim = functools.cache(_torch_build.load)
+_has_cuda = torch.version.cuda is not None
+_cuda_installed = False
+
+
+def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options: Option) -> None:
+    """Replace PyTorch's CUDA allocator, for good. Call it before CUDA is first used.
+
+    Each GPU gets its shared pool: the one among `pools`, else one made with `options`, such as
+    `limit="20GiB"`. `cpu=True` replaces the CPU allocator too, with a host pool made with the same
+    options. So does a host pool, given as `cpu` or among `pools`.
+    """
+    global _cuda_installed
+    gpu_pools, host_pool = _sort_pools(pools, cpu)
+    cpu = bool(cpu or host_pool)
+    cuda = cuda and _has_cuda
+    if not cuda and (gpu_pools or not cpu):
+        raise UnavailableError(
+            "no CUDA allocator to replace: "
+            + ("cuda is False" if _has_cuda else f"PyTorch {torch.__version__} has no CUDA")
+            + ". install(cpu=True) replaces the CPU allocator"
+        )
+    if options and host_pool and not cuda:
+        raise InvalidArgumentError("a pool that exists takes no options: give them to weir.Pool")
+    if cuda and not _cuda_installed and torch.cuda.is_initialized():
+        raise WrongStateError(
+            "PyTorch has already started CUDA with its own allocator: "
+            "call weir.torch.install() before anything that uses or asks about a GPU"
+        )
+
+    # Whatever can fail comes before either allocator changes.
+    cuda_shim = _shim("cuda") if cuda else None
+    cpu_shim = _shim("cpu") if cpu else None
+    if cuda:
+        _shared.configure_gpus(gpu_pools, options)
+    if cpu:
+        host_pool = _shared.configure_host(host_pool, options)
+
+    if cuda_shim:
+        check(cuda_shim.weir_torch_install_cuda())
+        _cuda_installed = True
+    if cpu_shim and host_pool:
+        check(cpu_shim.weir_torch_install_cpu(ctypes.c_void_p(host_pool.handle)))
+
+
+def _sort_pools(pools: tuple[Pool, ...], cpu: bool | Pool) -> tuple[list[Pool], Pool | None]:
+    on_host = [pool for pool in pools if isinstance(pool, Pool) and pool.device == "host"]
+    on_gpus = [pool for pool in pools if pool not in on_host]
+    if isinstance(cpu, Pool):
+        if cpu.device != "host":
+            raise InvalidArgumentError(f'cpu= needs a "host" pool, not one on "{cpu.device}"')
+        on_host.append(cpu)
+    if len(set(on_host)) > 1:
+        raise InvalidArgumentError("PyTorch has one CPU allocator, so it takes one host pool")
+    return on_gpus, next(iter(on_host), None)
+
+
+if __name__ == "__main__":
+    _shim("cpu")
+    if _has_cuda:
+        _shim("cuda")
