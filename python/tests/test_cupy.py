@@ -1,0 +1,154 @@
+"""The real CuPy on the simulated driver. It has no kernels there, so the tests queue their own."""
+
+import importlib.util
+import pickle
+
+import pytest
+from support import MiB
+
+import weir
+
+pytestmark = [
+    pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy"),
+    pytest.mark.isolated(gpu="driver"),
+]
+both_modes = pytest.mark.parametrize("stream_ordered", [False, True])
+
+
+@pytest.fixture
+def cupy(sim):
+    if sim:
+        import cupy_stand_in
+
+        cupy_stand_in.start(sim)
+        return importlib.import_module("cupy")
+
+
+def write(sim, stream, array):
+    sim.write(stream.ptr, array.data.ptr, array.nbytes)
+
+
+def test_arrays_come_from_each_gpus_pool(cupy):
+    weir.cupy.install(weir.Pool("cuda:0", limit="8MiB"), limit="16MiB")
+    first, nothing = cupy.zeros(1000), cupy.empty(0)
+    with cupy.cuda.Device(1):
+        view = cupy.empty(10)[2:]
+    pools = [weir.shared_pool(f"cuda:{gpu}") for gpu in (0, 1)]
+    assert [pool.stats().allocated_bytes for pool in pools] == [8000, 80]
+    assert [pool.stats().limit_bytes for pool in pools] == [8 * MiB, 16 * MiB]
+    assert (first.device.id, view.device.id) == (0, 1)
+    del first, nothing, view
+    assert [pool.stats().live_blocks for pool in pools] == [0, 0]
+
+
+def test_out_of_memory_is_cupys_error_too_and_garbage_goes_first(cupy):
+    weir.cupy.install(limit="8MiB")
+    garbage = [cupy.empty(6 * MiB, "uint8")]
+    garbage.append(garbage)
+    del garbage
+    with weir.tag("kept"):
+        kept = cupy.empty(6 * MiB, "uint8")
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="kept") as caught:
+        cupy.empty_like(kept)
+    assert isinstance(caught.value, weir.OutOfMemoryError)
+    assert pickle.loads(pickle.dumps(caught.value)).verdict.requested_bytes == 6 * MiB
+
+
+def test_by_default_any_stream_may_use_an_array(sim, cupy):
+    weir.cupy.install(limit="4MiB")
+    for _ in range(3):
+        array, stream = cupy.empty(4 * MiB, "uint8"), cupy.cuda.Stream(non_blocking=True)
+        sim.hold(stream.ptr)
+        write(sim, stream, array)
+        del stream, array
+
+
+@both_modes
+def test_an_array_may_outlive_the_stream_that_made_it(sim, cupy, stream_ordered):
+    weir.cupy.install(stream_ordered=stream_ordered)
+    for _ in range(3):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            sim.hold(stream.ptr)
+            array = cupy.empty(4 * MiB, "uint8")
+            write(sim, stream, array)
+        del stream
+        del array
+        write(sim, cupy.cuda.Stream.null, cupy.empty(4 * MiB, "uint8"))
+
+
+@pytest.mark.filterwarnings("ignore:.*ExternalStream")
+def test_stream_order_never_synchronises_nor_trusts_a_borrowed_handle(sim, cupy):
+    weir.cupy.install(stream_ordered=True, limit="4MiB")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        sim.hold(stream.ptr)
+        before = sim.stat("syncs")
+        for _ in range(10):
+            write(sim, stream, cupy.empty(4 * MiB, "uint8"))
+        assert sim.stat("syncs") == before
+    sim.finish()
+
+    with cupy.cuda.ExternalStream(stream.ptr):
+        array = cupy.empty(MiB, "uint8")
+    del stream
+    del array
+    assert weir.shared_pool("cuda:0").stats().live_blocks == 0
+
+
+@both_modes
+def test_a_graph_keeps_its_memory(sim, cupy, stream_ordered):
+    weir.cupy.install(stream_ordered=stream_ordered)
+    pool = weir.shared_pool("cuda:0")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        cupy.empty(MiB, "uint8")
+        older = cupy.empty(8 * MiB, "uint8")
+        stream.begin_capture()
+        write(sim, stream, older)
+        del older
+        for _ in range(10):
+            write(sim, stream, cupy.empty(8 * MiB, "uint8"))
+        output = cupy.empty(8 * MiB, "uint8")
+        write(sim, stream, output)
+        graph = stream.end_capture()
+    del output
+    pool.trim()
+    assert pool.stats().reserved_bytes < 48 * MiB
+    graph.launch(stream)
+    write(sim, cupy.cuda.Stream.null, cupy.empty(32 * MiB, "uint8"))
+    sim.finish()
+    del graph
+    sim.finish()
+    pool.trim()
+    assert sim.stat("physical_bytes") == 0
+
+
+def test_a_pool_that_is_not_on_a_gpu_is_refused(cupy):
+    with pytest.raises(ValueError, match="host"):
+        weir.cupy.install(weir.Pool("host"))
+    assert cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+
+
+@pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["torch", "rmm"])), reason="needs PyTorch and RMM"
+)
+@pytest.mark.isolated(gpu="torch")
+def test_one_limit_covers_three_libraries(cupy):
+    import rmm
+    import torch
+
+    weir.torch.install(limit="24MiB")
+    weir.cupy.install()
+    weir.rmm.install(limit="24MiB")
+    with pytest.raises(weir.WrongStateError, match="too late"):
+        weir.cupy.install(limit="48MiB")
+
+    tensor, array = torch.empty(2 * MiB, device="cuda"), cupy.empty(MiB)
+    rmm.mr.get_per_device_resource(0).allocate(8 * MiB)
+    assert (
+        weir.shared_pool("cuda:0").stats().allocated_bytes == tensor.nbytes + array.nbytes + 8 * MiB
+    )
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.empty(MiB, device="cuda")
+    del array
+    assert torch.empty(MiB, device="cuda").data_ptr()
+    with pytest.raises(weir.WrongStateError, match="already share"):
+        weir.cupy.install(weir.Pool("cuda:0"))
