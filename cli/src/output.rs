@@ -45,7 +45,7 @@ impl Outcome {
     pub fn describe_failure(&self) -> Option<String> {
         let failure = self.failure.as_ref()?;
         let holder = match failure.holder.tag() {
-            Some(_) => format!(", for {}", printable(failure.holder.name(), 100)),
+            Some(_) => format!(", for \"{}\"", printable(failure.holder.name(), 100)),
             None => String::new(),
         };
         let lines = failure.verdict.message.lines();
@@ -84,10 +84,11 @@ impl Outcome {
 }
 
 pub fn replay_text(outcome: &Outcome, capacity: Option<&str>) -> String {
+    const FIT: &str = "`weir fit` finds the smallest card for the whole trace.";
     let ending = match (outcome.describe_failure(), capacity) {
-        (Some(failure), _) => failure,
+        (Some(failure), _) => format!("{failure}\n\n{FIT}"),
         (None, Some(capacity)) => format!("It fits in {}.", capacity.trim()),
-        (None, None) => "`weir fit` finds the smallest card that it needs.".into(),
+        (None, None) => FIT.into(),
     };
     format!(
         "{}\n\n{}\n\n{ending}",

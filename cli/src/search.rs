@@ -12,8 +12,8 @@ use crate::words::MIB;
 pub const STEP_BYTES: u64 = 2 * MIB;
 /// How many operations may be spent below the size that bisection found.
 const SWEEP_OPERATIONS: u64 = 5_000_000;
-/// Starting a trial costs about as much as this many operations.
-const TRIAL_OPERATIONS: u64 = 100;
+/// The largest virtual device that the library makes.
+const LARGEST_BYTES: u64 = 64 << 40;
 
 pub struct Trial {
     pub fits: bool,
@@ -34,8 +34,8 @@ pub fn smallest(
     mut try_bytes: impl FnMut(u64) -> Result<Trial>,
 ) -> Result<Option<Smallest>> {
     // Sizes are in steps from here on.
-    let floor = peak_bytes.div_ceil(STEP_BYTES).max(1);
-    let ceiling = (128 * floor).max((1 << 40) / STEP_BYTES);
+    let ceiling = LARGEST_BYTES / STEP_BYTES;
+    let floor = peak_bytes.div_ceil(STEP_BYTES).clamp(1, ceiling);
     let mut failed = HashSet::default();
     let mut attempt = |steps: u64| -> Result<Trial> {
         if failed.contains(&steps) {
@@ -55,10 +55,10 @@ pub fn smallest(
     let (mut too_small, mut best) = (floor - 1, floor);
     let mut stride = floor.div_ceil(256);
     while !attempt(best)?.fits {
-        if best > ceiling {
+        if best == ceiling {
             return Ok(None);
         }
-        (too_small, best, stride) = (best, best + stride, 2 * stride);
+        (too_small, best, stride) = (best, ceiling.min(best + stride), 2 * stride);
     }
     while best - too_small > 1 {
         let middle = too_small.midpoint(best);
@@ -78,7 +78,8 @@ pub fn smallest(
             }));
         }
         let trial = attempt(steps)?;
-        spent += trial.operations + TRIAL_OPERATIONS;
+        // Filling a card costs about an operation for each of its pages.
+        spent += trial.operations + steps;
         if trial.fits {
             best = steps;
         }
@@ -134,5 +135,19 @@ mod tests {
             })
         };
         assert_eq!(smallest(1 << 30, never).unwrap(), None);
+    }
+
+    #[test]
+    fn a_huge_card_is_not_searched_page_by_page() {
+        let mut trials = 0;
+        let found = smallest(1 << 40, |bytes| {
+            trials += 1;
+            Ok(Trial {
+                fits: bytes >= 5 << 38,
+                operations: 1,
+            })
+        });
+        assert_eq!(found.unwrap().unwrap().bytes, 5 << 38);
+        assert!(trials < 50, "{trials}");
     }
 }

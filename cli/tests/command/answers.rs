@@ -33,7 +33,10 @@ fn a_trace_that_does_not_fit_gets_the_verdict_and_status_1() {
     let text = run("replay --capacity 500MiB", job()).text(1);
     assert_contains(
         &text,
-        &["Operation 5 of 7 fails, for distances", message.trim_end()],
+        &[
+            "Operation 5 of 7 fails, for \"distances\"",
+            message.trim_end(),
+        ],
     );
 
     let answer = run("replay --json --capacity 1GiB", job()).json(0);
@@ -105,6 +108,8 @@ fn fit_names_the_holders_at_the_first_peak() {
 fn fit_looks_beyond_the_default_card() {
     let answer = run("fit --json", log(&[("allocate", 0x100, 3 << 40, "")])).json(0);
     assert_eq!(answer["smallest_bytes"], 3u64 << 40);
+    let answer = run("fit --json", log(&[("allocate", 0x100, 65 << 40, "")])).json(1);
+    assert_eq!(answer["verdict"]["device_bytes"], 64u64 << 40);
 }
 
 #[test]
