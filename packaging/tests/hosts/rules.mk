@@ -10,7 +10,8 @@ WITH_DLPACK := -isystem $(WHEELS)/tvm_ffi/include
 WITH_RMM := -std=c++20 $(addprefix -isystem ,$(CCCL_3) $(TOOLKIT)/include \
               $(WHEELS)/librmm/include $(WHEELS)/rapids_logger/include)
 LINK_RMM := $(foreach folder,$(RMM_LIBS),-L$(folder) -Wl,-rpath,$(folder)) \
-            -Wl,--no-as-needed -lrmm -lrapids_logger -L$(SIM_DIR) -lcuda
+            -Wl,--no-as-needed -lrmm -lrapids_logger -L$(SIM_DIR) -lcuda \
+            $(TOOLKIT)/lib/libcudart_static.a
 THRUST_ON_CPU := -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP
 NVCC := $(TOOLKIT)/bin/nvcc -std=c++17 -Werror all-warnings -Iinclude -isystem $(CCCL_3) -x cu
 LINK_NVCC := -L$(TOOLKIT)/lib -L$(LIB_DIR) -lweir

@@ -1,0 +1,4 @@
+# Installs from a copy of the repository, deletes the copy, and uses what was installed.
+apt_install build-essential cmake pkg-config shellcheck
+shellcheck packaging/install.sh packaging/tests/install.sh
+packaging/tests/install.sh
