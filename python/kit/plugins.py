@@ -11,12 +11,14 @@ import weir
 MiB = 2**20
 COUNT = 4 * MiB
 SPIN_CYCLES = 50_000_000
+failures: list[str] = []
 
 
 def expect(what: str, holds: object) -> None:
+    """Carries on after a failure, since time on a card is short."""
+    print(f"{'ok' if holds else 'FAILED'}: {what}")
     if not holds:
-        sys.exit(f"FAILED: {what}")
-    print(f"ok: {what}")
+        failures.append(what)
 
 
 def raises(error: type[Exception], call: Callable[[], object]) -> bool:
@@ -51,10 +53,10 @@ def check_torch() -> None:
     with torch.cuda.graph(graph):
         output = (copy + 1) * 2 + 1
     torch.cuda.empty_cache()
-    bystander = filled(9.0, 4 * COUNT)
+    bystander = filled(7.0, 4 * COUNT)
     copy.fill_(3)
     graph.replay()
-    expect("a graph", (output == 9).all() and (bystander == 9).all())
+    expect("a graph", (output == 9).all() and (bystander == 7).all())
 
     torch.backends.cudnn.benchmark = True
     images = torch.ones(8, 16, 64, 64, device="cuda")
@@ -125,3 +127,4 @@ def check_rmm() -> None:
 
 if __name__ == "__main__":
     {"torch": check_torch, "cupy": check_cupy, "rmm": check_rmm}[sys.argv[1]]()
+    sys.exit(bool(failures))

@@ -124,7 +124,7 @@ def measure(allocator: str, job: Job) -> Result:
     on_gpu = job.device == "cuda"
     if allocator == "weir":
         weir.torch.install(cuda=on_gpu, cpu=not on_gpu)
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
     train(job)  # Loads the kernels and warms the allocator.
@@ -161,7 +161,11 @@ def compare(job: Job) -> None:
     )
     results = {}
     for allocator in allocators:
-        results[allocator] = result = measure_apart(allocator)
+        try:
+            results[allocator] = result = measure_apart(allocator)
+        except subprocess.CalledProcessError as error:
+            print(f"{allocator:17}failed with status {error.returncode}")
+            continue
         peak, smallest = (
             f"{math.ceil(size / MiB)} MiB" if size else "-"
             for size in (result.peak_bytes, result.smallest_bytes)
@@ -171,6 +175,8 @@ def compare(job: Job) -> None:
             f"{result.seconds:8.3f} s{peak:>11}{smallest:>16}"
         )
 
+    if not {"weir", "torch"} <= results.keys():
+        sys.exit("there are no losses to compare")
     ours, theirs = results["weir"].losses, results["torch"].losses
     if not all(math.isclose(a, b, rel_tol=1e-3) for a, b in zip(ours, theirs, strict=True)):
         sys.exit(f"the losses differ:\nweir  {ours}\ntorch {theirs}")

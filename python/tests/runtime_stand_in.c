@@ -3,7 +3,7 @@
  * queue the simulator's own instead. Every other call reaches the real runtime, and fails there. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
-#include <string.h>
+#include <limits.h>
 
 static _Thread_local int current_gpu;
 static _Thread_local cudaError_t last_error;
@@ -48,8 +48,16 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *low, int *high) ANSWER((*low =
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int gpu) {
     *properties = (struct cudaDeviceProp){
         .name = "simulated device", .major = 9, .warpSize = 32, .multiProcessorCount = 1,
-        .maxThreadsPerBlock = 1024, .maxThreadsPerMultiProcessor = 2048, .unifiedAddressing = 1};
+        .maxThreadsPerBlock = 1024, .maxThreadsPerMultiProcessor = 2048, .unifiedAddressing = 1,
+        .maxThreadsDim = {1024, 1024, 64}, .maxGridSize = {INT_MAX, 65535, 65535},
+        .sharedMemPerBlock = 48 << 10, .sharedMemPerBlockOptin = 227 << 10};
     ANYWHERE(cuDeviceTotalMem(&properties->totalGlobalMem, gpu))
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr key, int gpu) {
+    if (key == cudaDevAttrMaxGridDimX) ANSWER(*value = INT_MAX)
+    if (key == cudaDevAttrMaxSharedMemoryPerBlock) ANSWER(*value = 48 << 10)
+    ANYWHERE(cuDeviceGetAttribute(value, (CUdevice_attribute)key, gpu))
 }
 
 static CUresult not_supported(void) { return CUDA_ERROR_NOT_SUPPORTED; }
@@ -68,6 +76,9 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, 
 cudaError_t cudaMalloc(void **block, size_t bytes)
     IN_CONTEXT(cuMemAlloc((CUdeviceptr *)block, bytes))
 cudaError_t cudaFree(void *block) IN_CONTEXT(block ? cuMemFree((CUdeviceptr)block) : CUDA_SUCCESS)
+cudaError_t cudaHostAlloc(void **block, size_t bytes, unsigned flags)
+    IN_CONTEXT(cuMemHostAlloc(block, bytes, flags))
+cudaError_t cudaFreeHost(void *block) IN_CONTEXT(cuMemFreeHost(block))
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream)
     IN_CONTEXT(cuMemsetD8Async((CUdeviceptr)to, (unsigned char)value, bytes, stream))
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
@@ -125,8 +136,19 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) IN_CONTEXT(cuGraphDestroy(graph)
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable)
     IN_CONTEXT(cuGraphExecDestroy(executable))
 
-/* Kernels: any answer but 0 makes the code behind <<<...>>> skip the launch. */
+/* Kernels */
 
+cudaError_t cudaFuncSetAttribute(const void *kernel, enum cudaFuncAttribute key, int value) ANSWER()
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel)
+    ANSWER((*attributes = (struct cudaFuncAttributes){.ptxVersion = 90, .binaryVersion = 90}))
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    int *blocks, const void *kernel, int threads, size_t shared, unsigned flags) ANSWER(*blocks = 1)
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
+                             size_t shared, cudaStream_t stream) ANSWER()
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel,
+                                void **arguments) ANSWER()
+
+/* Any answer but 0 makes the code behind <<<...>>> skip the launch. */
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {
     return 1;
 }

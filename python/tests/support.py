@@ -33,6 +33,13 @@ def build_runtime():
     return output
 
 
+@functools.cache
+def build_maths():
+    import maths_stand_in
+
+    return maths_stand_in.build(_scratch.name)
+
+
 def environment(gpu=None, **variables):
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("WEIR_")}
     if gpu:
@@ -41,7 +48,7 @@ def environment(gpu=None, **variables):
     else:
         inherited["CUDA_VISIBLE_DEVICES"] = ""
     if gpu == "torch":
-        inherited["LD_PRELOAD"] = build_runtime()
+        inherited["LD_PRELOAD"] = f"{build_runtime()} {build_maths()}"
     return inherited | {key: str(value) for key, value in variables.items()}
 
 

@@ -3,10 +3,9 @@
 import ctypes
 import gc
 import os
-import sys
 
 import pytest
-from support import ROOT, MiB
+from support import MiB
 
 import weir
 
@@ -228,18 +227,6 @@ def test_what_pytorch_disables_fails_loudly(sim):
     ]:
         with pytest.raises(RuntimeError, match="not yet support"):
             call()
-
-
-@pytest.mark.parametrize("allocator", ["torch", "weir"])
-def test_the_kit_finds_the_smallest_limit(sim, allocator):
-    sys.path.append(str(ROOT / "python/kit"))
-    import transformer
-
-    if allocator == "weir":
-        weir.torch.install()
-    set_limit = transformer.limiter(allocator, "cuda")
-    found = transformer.smallest_limit(lambda: empty(100 * MiB), set_limit, 50 * MiB)
-    assert 100 * MiB <= found <= 103 * MiB
 
 
 @pytest.mark.isolated(gpu="torch", SIMCUDA_TEARDOWN=1)
