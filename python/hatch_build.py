@@ -23,14 +23,16 @@ class NativeFiles(BuildHookInterface):  # type: ignore[type-arg]
                 sys.exit(f"building Weir needs cargo, make and cc, and {tool} was not found")
 
         root = Path(self.root)
+        # Named outright, since cargo's configuration may send its output where make does not look.
+        target = root / os.environ.get("CARGO_TARGET_DIR", "target")
+        env = {**os.environ, "CARGO_TARGET_DIR": str(target)}
         # A newer compiler's warnings must not stop an install.
         make = ["make", "python", "cli", "BUILD=build/wheel", "WARNINGS="]
-        subprocess.run(make, cwd=root, check=True)
+        subprocess.run(make, cwd=root, env=env, check=True)
 
         for folder in ("lib", "include"):
             built = root / "build/wheel/python/weir" / folder
             build_data["force_include"][str(built)] = f"weir/{folder}"
-        target = root / os.environ.get("CARGO_TARGET_DIR", "target")
         build_data["shared_scripts"][str(target / "release/weir")] = "weir"
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "shared_pools.h"
 
 #include <pthread.h>
@@ -6,9 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Guards `options` and every write to `pools`. */
+/* Guards the options and every write to `pools`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *options;
+static bool opens_to_peers;
 static _Atomic(weir_pool *) pools[WEIR_PY_MAX_GPUS];
 
 /* The thread that held the lock does not exist in a forked child. */
@@ -22,6 +24,19 @@ static bool in_table(int gpu) { return gpu >= 0 && gpu < WEIR_PY_MAX_GPUS; }
 
 static weir_status no_such_gpu(void) {
     return weir_last_error_set(WEIR_ERROR_UNAVAILABLE, "only GPUs 0 to 127 can have a shared pool");
+}
+
+/* Only mapped memory is opened to peers. The libraries open plain memory themselves, and doing it
+ * here would put a context on every GPU. */
+weir_status weir_py_pool_create(const char *device, const char *given, bool to_peers,
+                                weir_pool **pool) {
+    char *mapped;
+    if (to_peers && asprintf(&mapped, "backend=mapped,peers=on,%s", given ? given : "") >= 0) {
+        weir_status status = weir_pool_create(device, mapped, pool);
+        free(mapped);
+        if (status != WEIR_ERROR_UNAVAILABLE) return status;
+    }
+    return weir_pool_create(device, given, pool);
 }
 
 weir_pool *weir_py_shared_find(int gpu) { return in_table(gpu) ? pools[gpu] : NULL; }
@@ -41,7 +56,7 @@ weir_status weir_py_shared_open(int gpu, weir_pool **pool) {
     snprintf(device, sizeof device, "cuda:%d", gpu);
     pthread_mutex_lock(&lock);
     if (!(*pool = pools[gpu])) {
-        status = weir_pool_create(device, options, pool);
+        status = weir_py_pool_create(device, options, opens_to_peers, pool);
         pools[gpu] = *pool;
     }
     pthread_mutex_unlock(&lock);
@@ -59,12 +74,13 @@ weir_status weir_py_shared_offer(int gpu, weir_pool *pool, weir_pool **shared) {
 }
 
 /* For the pools that are created from now on. */
-weir_status weir_py_shared_set_options(const char *text) {
+weir_status weir_py_shared_set_options(const char *text, bool to_peers) {
     char *copy = strdup(text);
     if (!copy) return weir_last_error_set(WEIR_ERROR_INTERNAL, "malloc failed");
     pthread_mutex_lock(&lock);
     char *old = options;
     options = copy;
+    opens_to_peers = to_peers;
     pthread_mutex_unlock(&lock);
     free(old);
     return WEIR_OK;

@@ -121,6 +121,17 @@ def test_a_graph_keeps_its_memory(sim, cupy, stream_ordered):
     assert sim.stat("physical_bytes") == 0
 
 
+def test_dlpack_tensors(cupy):
+    pool = weir.Pool("cuda:0")
+    tensor = pool.empty((2, 3), "float16")
+    array = cupy.from_dlpack(tensor)
+    assert (array.shape, array.dtype, array.data.ptr) == ((2, 3), "float16", tensor.ptr)
+    del tensor
+    assert pool.stats().live_blocks == 1
+    del array
+    assert pool.stats().live_blocks == 0
+
+
 def test_a_pool_that_is_not_on_a_gpu_is_refused(cupy):
     with pytest.raises(ValueError, match="host"):
         weir.cupy.install(weir.Pool("host"))

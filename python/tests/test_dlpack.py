@@ -24,7 +24,7 @@ class Unversioned:
         self.__dlpack__ = lambda stream=None: tensor.__dlpack__(stream=stream)
 
 
-@pytest.mark.parametrize("dtype", [*map(np.dtype, NUMPY_TYPES), np.float32, np.bool_, float, int])
+@pytest.mark.parametrize("dtype", [*map(np.dtype, NUMPY_TYPES), np.longlong, np.bool_, float, int])
 def test_numpy_sees_the_same_memory(dtype):
     tensor = weir.Pool("host").empty((2, 3, 4), dtype)
     array = np.from_dlpack(tensor)

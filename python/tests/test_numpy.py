@@ -26,6 +26,11 @@ def test_arrays_come_from_the_pool_only_inside_the_block():
     assert get_handler_name() == "default_allocator"
 
 
+def test_use_without_with_warns():
+    with pytest.warns(RuntimeWarning, match="weir.numpy.use.*does nothing"):
+        weir.numpy.use(weir.Pool("host"))
+
+
 def test_zeros_are_zero_in_used_memory():
     with weir.numpy.use(weir.Pool("host")):
         for size in (1, 4095, 4097, 3 * MiB + 1):

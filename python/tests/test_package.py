@@ -3,7 +3,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from support import environment, python, run
+from support import ROOT, environment, python, run
 
 import weir
 
@@ -22,6 +22,10 @@ def test_importing_loads_no_other_library_and_no_driver():
         assert "libcuda" not in open("/proc/self/maps").read()
     """
     python(source, gpu="driver")
+
+
+def test_the_source_folder_says_what_it_lacks():
+    assert "pip install ." in python("import weir", status=1, PYTHONPATH=ROOT / "python").stderr
 
 
 def test_a_copy_of_the_library_that_c_code_loaded_is_the_one_in_use(tmp_path):

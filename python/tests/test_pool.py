@@ -93,6 +93,9 @@ def test_a_doubtful_limit_is_refused_wherever_it_is_given(limit):
         (lambda pool: pool.empty(2**64 + 1), ValueError, "dimension"),
         (lambda pool: pool.empty((2, -1)), ValueError, "negative"),
         (lambda pool: pool.empty(1, "float128"), ValueError, "float128"),
+        (lambda pool: pool.empty(2, 3), TypeError, "one argument"),
+        (lambda pool: pool.report("chrome_trace"), ValueError, "prometheus, torch_snapshot"),
+        (lambda _: weir.tag(len), TypeError, "a tag must be a str"),
         (lambda pool: pool.tag_stats("never"), KeyError, "never"),
         (lambda pool: pool.report("yaml"), ValueError, "yaml"),
         (lambda pool: pool.log_to("/dev/null/log.csv"), OSError, "log.csv"),
@@ -148,6 +151,31 @@ def test_tags_nest_survive_errors_and_belong_to_their_thread():
     assert pool.tag_stats("model/kv").allocated_bytes == caught.value.args[0].nbytes
     assert pool.tag_stats("model").allocated_bytes == 100 + weights.nbytes
     assert pool.stats().allocated_bytes == 120 + untagged.nbytes
+
+
+def test_a_tag_that_would_do_nothing_objects():
+    def generator():
+        yield
+
+    async def coroutine():
+        pass
+
+    for function in (generator, coroutine):
+        with pytest.raises(TypeError, match="`with` block inside"):
+            weir.tag("late")(function)
+    with pytest.warns(RuntimeWarning, match="does nothing") as warned:
+        weir.tag("dropped")
+    assert warned[0].filename == __file__
+
+
+def test_a_tag_may_be_reused_but_not_within_itself():
+    tag = weir.tag("step")
+    for _ in range(2):
+        with tag:
+            with pytest.raises(weir.WrongStateError, match="open already"), tag:
+                pass
+            assert weir.current_tag() == "step"
+        assert weir.current_tag() == ""
 
 
 def test_reports_and_logs_keep_users_text(tmp_path):
@@ -238,6 +266,16 @@ def test_forks_beside_busy_threads():
     stop.set()
     thread.join()
     assert statuses == [0] * 30
+
+
+@pytest.mark.isolated(gpu="driver", SIMCUDA_NO_VMM=1)
+def test_a_driver_that_cannot_map_gets_no_context_on_other_gpus(sim):
+    for pool in (weir.Pool("cuda:1"), weir.shared_pool("cuda:1")):
+        assert pool.empty(1).ptr
+        assert "plain" in pool.report()
+        assert sim.contexts(0) == 0
+    with pytest.raises(weir.UnavailableError):
+        weir.Pool("cuda:1", backend="mapped")
 
 
 @pytest.mark.isolated(gpu="driver")

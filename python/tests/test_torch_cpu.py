@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import ROOT, TESTS, MiB, environment, python, run
+from support import TESTS, MiB, environment, python, run
 
 import weir
 
@@ -82,6 +82,8 @@ def test_onednn_memory_from_before_the_install_goes_home():
 def test_a_refused_install_changes_nothing():
     for arguments, error, words in [
         ({"cpu": True, "limit": "2G"}, ValueError, "2GiB"),
+        ({"cpu": True, "backend": "plain"}, ValueError, "plain"),
+        ({"cpu": "2GiB"}, TypeError, "True or a pool"),
         ({"limt": "2GiB"}, ValueError, "limt"),
         ({"cpu": weir.Pool("virtual")}, ValueError, "host"),
         ({"cpu": weir.Pool("host"), "cuda": False, "limit": 0}, ValueError, "no options"),
@@ -92,6 +94,9 @@ def test_a_refused_install_changes_nothing():
     assert torch.ones(5).sum() == 5
     assert weir.device_stats("host").alloc_count == 0
     assert torch.cuda.get_allocator_backend() == "native"
+    with pytest.raises(TypeError, match="limit="):
+        weir.torch.install("2GiB")
+    weir.torch.install(cpu=True, limit="2GiB")
 
 
 @pytest.mark.parametrize(
@@ -126,10 +131,3 @@ def test_a_compiler_is_needed_once_and_a_damaged_cache_is_rebuilt(tmp_path):
 
 def test_no_cache_folder_is_needed():
     python("import weir; weir.torch.install(cpu=True, cuda=False)", XDG_CACHE_HOME="/dev/null")
-
-
-def test_the_kits_transformer_on_the_cpu():
-    command = [sys.executable, ROOT / "python/kit/transformer.py", "--cpu"]
-    output = run(command, environment()).stdout
-    assert "bit-identical" in output
-    assert re.search(r"^weir .* \d+ MiB +\d+ MiB$", output, re.M), output

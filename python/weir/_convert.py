@@ -2,8 +2,8 @@
 
 import ctypes
 import operator
-from collections.abc import Callable, Mapping
-from typing import Literal, Protocol, SupportsIndex, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, SupportsIndex, TypeAlias
 
 from weir._errors import InvalidArgumentError, check, error_for
 from weir._native import api
@@ -24,28 +24,38 @@ Stream: TypeAlias = int | _HasCudaStream | None
 """A stream of PyTorch, CuPy, RMM or cuda.core, a raw handle, or None for the default stream."""
 
 Option: TypeAlias = str | int | float | bool | None
-Format: TypeAlias = Literal["text", "json", "prometheus", "chrome_trace", "torch_snapshot"]
 
 _FORMATS = {"text": 0, "json": 1, "prometheus": 2, "chrome_trace": 3, "torch_snapshot": 4}
 
 
-def text(value: str) -> bytes:
+def text(value: str, what: str) -> bytes:
     if not isinstance(value, str):
-        raise TypeError(f"expected a str, not {type(value).__name__}")
+        raise TypeError(f"{what} must be a str, not {value!r}")
     if "\0" in value:
-        raise InvalidArgumentError(f"{value!r} holds a NUL character")
+        raise InvalidArgumentError(f"{what} cannot hold a NUL character: {value!r}")
     return value.encode(errors="surrogateescape")
 
 
+def device(name: str) -> bytes:
+    return text(name, 'a device, such as "cuda:0" or "host",')
+
+
+def _integer(value: SupportsIndex, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{what} must be an int, not a {type(value).__name__}") from None
+
+
 def unsigned(value: SupportsIndex, what: str) -> int:
-    number = operator.index(value)
+    number = _integer(value, what)
     if not 0 <= number < 2**64:
         raise InvalidArgumentError(f"{what} must be from 0 to 2**64 - 1, not {number}")
     return number
 
 
 def signed(value: SupportsIndex, what: str) -> int:
-    number = operator.index(value)
+    number = _integer(value, what)
     if not -(2**63) <= number < 2**63:
         raise InvalidArgumentError(f"{what} must fit in 64 bits, and {number} does not")
     return number
@@ -85,9 +95,9 @@ def record(kind: type[Record], function: Callable[..., int], *arguments: object)
     return result
 
 
-def report(function: Callable[..., int], handle: int, format: Format) -> str:
-    if format not in _FORMATS:
-        raise InvalidArgumentError(f"unknown format {format!r}: use one of {', '.join(_FORMATS)}")
+def report(function: Callable[..., int], handle: int, format: str, known: Sequence[str]) -> str:
+    if format not in known:
+        raise InvalidArgumentError(f"no report in the format {format!r}: use {', '.join(known)}")
     result = ctypes.c_char_p()
     check(function(handle, _FORMATS[format], result))
     try:

@@ -1,6 +1,7 @@
 """Element types and shapes."""
 
 import ctypes
+import sys
 from collections.abc import Iterable
 from typing import SupportsIndex, TypeAlias
 
@@ -31,11 +32,16 @@ DTYPES = {
     "int4": 18,
     "uint4": 19,
 }
-_PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128", "bool_": "bool"}
+_PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128"}
 
 
 def dtype_name(dtype: object) -> str:
     """Name a type given as text or as Python's, NumPy's or PyTorch's, importing neither library."""
+    if isinstance(dtype, int):
+        raise TypeError(f"{dtype} is not a dtype: a shape is one argument, as in empty((2, 3))")
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(dtype, type) and issubclass(dtype, numpy.generic):
+        dtype = numpy.dtype(dtype)  # Some go by C's names, such as longlong.
     # A NumPy type in foreign byte order prints as ">f4", and is rightly refused.
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     name = _PYTHON_TYPES.get(name, name)

@@ -38,6 +38,12 @@ def _declare(library: ctypes.CDLL, result: Any, **functions: list[Any]) -> None:
         function.restype, function.argtypes = result, arguments
 
 
+if not (PACKAGE / "lib").is_dir():
+    raise ImportError(
+        f"{PACKAGE} is Weir's source, with no native libraries: run `pip install .` in the "
+        "repository's root, and import weir from another folder"
+    )
+
 api = _load_weir()
 """The C API. Calls release the GIL."""
 
@@ -69,7 +75,6 @@ _declare(
     weir_tag_set=[c_char_p],
     weir_last_oom=_Struct,
     weir_pool_check_options=[c_char_p, c_char_p],
-    weir_pool_create=[c_char_p, c_char_p, _Out],
     weir_pool_device=[_Handle, POINTER(c_char_p)],
     weir_pool_parse_size=[_Handle, c_char_p, POINTER(c_size_t)],
     weir_pool_alloc=[_Handle, c_size_t, _Stream, _Out],
@@ -102,9 +107,10 @@ _declare(
     hooks,
     _Status,
     weir_py_dlpack_export=[_Handle, _Block, c_uint32, *_Shape, c_int32, c_uint64, _Out],
+    weir_py_pool_create=[c_char_p, c_char_p, c_bool, _Out],
     weir_py_shared_open=[c_int, _Out],
     weir_py_shared_offer=[c_int, _Handle, _Out],
-    weir_py_shared_set_options=[c_char_p],
+    weir_py_shared_set_options=[c_char_p, c_bool],
 )
 _declare(
     capsules,

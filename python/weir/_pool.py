@@ -6,9 +6,10 @@ import ctypes
 import os
 import re
 from collections.abc import Callable
+from typing import Literal, TypeAlias, get_args
 
 from weir import _convert, _oom_handlers
-from weir._convert import NO_LIMIT, Format, Option, Stream, stream_handle, unsigned
+from weir._convert import NO_LIMIT, Option, Stream, stream_handle, unsigned
 from weir._dtypes import Shape
 from weir._errors import check
 from weir._handle import Uncopyable
@@ -18,16 +19,20 @@ from weir._tensor import Tensor
 
 _SETTLES_PEERS = re.compile(r"(^|,)\s*(peers\s*=|backend\s*=\s*plain)", re.IGNORECASE)
 
+Format: TypeAlias = Literal["text", "json", "prometheus", "torch_snapshot"]
 
-def options_for(device: str, options: str) -> bytes:
-    """Default to peers=on, since PyTorch and CuPy let kernels reach other GPUs' memory unasked.
 
-    They open plain memory to peers themselves, so that backend is left alone.
-    """
+def opens_to_peers(device: str, options: str) -> bool:
+    """Whether to default to peers=on: PyTorch's and CuPy's kernels reach other GPUs unasked."""
     given = f"{os.environ.get('WEIR_POOL_OPTIONS', '')},{options}"
-    if device.strip().lower().startswith("cuda") and not _SETTLES_PEERS.search(given):
-        options = f"peers=on,{options}".rstrip(",")
-    return _convert.text(options)
+    return device.strip().lower().startswith("cuda") and not _SETTLES_PEERS.search(given)
+
+
+def kind_of(pool: Pool) -> str:
+    """Return a pool's device without its number, and refuse what is not a pool."""
+    if not isinstance(pool, Pool):
+        raise TypeError(f'expected a pool, such as weir.Pool("host", limit="1GiB"), not {pool!r}')
+    return pool.device.partition(":")[0]
 
 
 class Pool(Uncopyable):
@@ -40,9 +45,10 @@ class Pool(Uncopyable):
     def __init__(
         self, device: str = "cuda", *, limit: str | float | None = None, **options: Option
     ) -> None:
-        name, handle = _convert.text(device), ctypes.c_void_p()
-        text = options_for(device, _convert.options({"limit": limit, **options}))
-        check(api.weir_pool_create(name, text, handle))
+        name, handle = _convert.device(device), ctypes.c_void_p()
+        given = _convert.options({"limit": limit, **options})
+        text = _convert.text(given, "an option")
+        check(hooks.weir_py_pool_create(name, text, opens_to_peers(device, given), handle))
         self._own(handle.value or 0)
 
     def _own(self, handle: int) -> None:
@@ -123,18 +129,19 @@ class Pool(Uncopyable):
 
     def tag_stats(self, tag: str) -> Stats:
         """Return the figures of a tag and those below it: "model" includes "model/kv"."""
-        return _convert.record(Stats, api.weir_pool_tag_stats, self._handle, _convert.text(tag))
+        text = _convert.text(tag, "a tag")
+        return _convert.record(Stats, api.weir_pool_tag_stats, self._handle, text)
 
     def reset_peaks(self) -> None:
         check(api.weir_pool_reset_peaks(self._handle))
 
     def report(self, format: Format = "text") -> str:
         """Describe the pool as "text", "json", "prometheus" or "torch_snapshot"."""
-        return _convert.report(api.weir_pool_report, self._handle, format)
+        return _convert.report(api.weir_pool_report, self._handle, format, get_args(Format))
 
     def log_to(self, path: str | os.PathLike[str] | None) -> None:
         """Log every allocation and free to a CSV file. None stops and flushes."""
-        name = None if path is None else _convert.text(os.fsdecode(path))
+        name = None if path is None else _convert.text(os.fsdecode(path), "a path")
         check(api.weir_pool_log_to(self._handle, name))
 
     def on_oom(self, make_room: Callable[[int], object] | None) -> None:
@@ -148,6 +155,6 @@ class Pool(Uncopyable):
 
     def _size(self, size: str | float) -> int:
         parsed = ctypes.c_size_t()
-        text = _convert.text(_convert.option_value(size))
+        text = _convert.text(_convert.option_value(size), "a size")
         check(api.weir_pool_parse_size(self._handle, text, parsed))
         return parsed.value

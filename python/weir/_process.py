@@ -8,16 +8,22 @@ from weir import _convert
 from weir._errors import check
 from weir._native import api
 from weir._records import Stats
+from weir._scope import Scope
 
 
-@contextmanager
-def tag(name: str | None) -> Iterator[None]:
+def tag(name: str | None) -> Scope[None]:
     """Charge what this thread allocates in a `with` block, or a decorated function, to `name`.
 
     The innermost tag counts, and None is no tag. A slash makes a hierarchy, as in "model/kv".
     """
+    label = None if name is None else _convert.text(name, "a tag")
+    return Scope("weir.tag", lambda: _tagged(label))
+
+
+@contextmanager
+def _tagged(label: bytes | None) -> Iterator[None]:
     outer: bytes = api.weir_tag_get()
-    check(api.weir_tag_set(None if name is None else _convert.text(name)))
+    check(api.weir_tag_set(label))
     try:
         yield
     finally:
@@ -39,15 +45,15 @@ def gpu_count() -> int:
 
 def device_stats(device: str) -> Stats:
     """Return the figures of all the process's pools on one device."""
-    return _convert.record(Stats, api.weir_device_stats, _convert.text(device))
+    return _convert.record(Stats, api.weir_device_stats, _convert.device(device))
 
 
 def device_reset_peaks(device: str) -> None:
-    check(api.weir_device_reset_peaks(_convert.text(device)))
+    check(api.weir_device_reset_peaks(_convert.device(device)))
 
 
 def device_account(device: str, allocated_bytes: int, reserved_bytes: int) -> None:
     """Add memory that another allocator took (negative: gave back) to a device's figures."""
     allocated = _convert.signed(allocated_bytes, "allocated_bytes")
     reserved = _convert.signed(reserved_bytes, "reserved_bytes")
-    check(api.weir_device_account(_convert.text(device), allocated, reserved))
+    check(api.weir_device_account(_convert.device(device), allocated, reserved))

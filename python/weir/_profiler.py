@@ -5,13 +5,17 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal, TypeAlias, get_args
 
 from weir import _convert
-from weir._convert import Format, Option, Stream
+from weir._convert import Option, Stream
 from weir._errors import check
 from weir._handle import Uncopyable
 from weir._native import api, capsules
 from weir._records import Timing
+from weir._scope import Scope
+
+Format: TypeAlias = Literal["text", "json", "prometheus", "chrome_trace"]
 
 
 class Profiler(Uncopyable):
@@ -23,8 +27,8 @@ class Profiler(Uncopyable):
 
     def __init__(self, device: str = "cuda", *, start: bool = True, **options: Option) -> None:
         handle = ctypes.c_void_p()
-        text = _convert.text(_convert.options(options))
-        check(api.weir_profiler_create(_convert.text(device), text, handle))
+        text = _convert.text(_convert.options(options), "an option")
+        check(api.weir_profiler_create(_convert.device(device), text, handle))
         self._guard = capsules.weir_py_guard_profiler(handle)
         self._handle = handle.value or 0
         if start:
@@ -51,12 +55,16 @@ class Profiler(Uncopyable):
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    @contextmanager
-    def span(self, name: str, stream: Stream = None) -> Iterator[None]:
+    def span(self, name: str, stream: Stream = None) -> Scope[None]:
         """Time the work that a `with` block, or a decorated function, queues on `stream`."""
+        label = _convert.text(name, "a span's name")
+        _convert.stream_handle(stream)  # A bad one fails here, not in the decorated function.
+        return Scope("span", lambda: self._timed(label, stream))
+
+    @contextmanager
+    def _timed(self, label: bytes, stream: Stream) -> Iterator[None]:
         span = ctypes.c_uint64()
-        label, handle = _convert.text(name), _convert.stream_handle(stream)
-        check(api.weir_profiler_begin(self._handle, label, handle, span))
+        check(api.weir_profiler_begin(self._handle, label, _convert.stream_handle(stream), span))
         try:
             yield
         finally:
@@ -64,13 +72,14 @@ class Profiler(Uncopyable):
 
     def query(self, name: str) -> Timing:
         """Wait for the spans ended so far, and return the figures of one name."""
-        return _convert.record(Timing, api.weir_profiler_query, self._handle, _convert.text(name))
+        text = _convert.text(name, "a span's name")
+        return _convert.record(Timing, api.weir_profiler_query, self._handle, text)
 
     def query_prefix(self, prefix: str = "") -> Timing:
         """Merge every name that starts with `prefix`. For "", `self_ns` is the total time."""
-        text = _convert.text(prefix)
+        text = _convert.text(prefix, "a prefix")
         return _convert.record(Timing, api.weir_profiler_query_prefix, self._handle, text)
 
     def report(self, format: Format = "text") -> str:
         """Describe the spans as "text", "json", "prometheus" or "chrome_trace"."""
-        return _convert.report(api.weir_profiler_report, self._handle, format)
+        return _convert.report(api.weir_profiler_report, self._handle, format, get_args(Format))

@@ -12,7 +12,7 @@ from weir import _convert
 from weir._convert import Option
 from weir._errors import InvalidArgumentError, WrongStateError, check
 from weir._native import api, hooks
-from weir._pool import Pool, options_for
+from weir._pool import Pool, kind_of, opens_to_peers
 
 _gpu_pools: dict[int, Pool] = {}
 _host_pool: dict[str, Pool] = {}  # Keyed by the options that it was made with.
@@ -40,19 +40,18 @@ def gpu_pool(gpu: int) -> Pool:
 
 def gpu_of(pool: Pool) -> int:
     if not isinstance(pool, Pool):
-        raise TypeError(f"expected a weir.Pool, not {type(pool).__name__}")
-    kind, _, index = pool.device.partition(":")
-    if kind != "cuda":
+        raise TypeError(f'install() takes pools, or options such as limit="1GiB", not {pool!r}')
+    if kind_of(pool) != "cuda":
         raise InvalidArgumentError(f'GPU arrays need a "cuda" pool, not one on "{pool.device}"')
-    return int(index)
+    return int(pool.device.partition(":")[2])
 
 
 def configure_gpus(pools: Iterable[Pool], options: Mapping[str, Option]) -> None:
     """Share `pools` on their GPUs, and make the other GPUs' pools with `options`."""
     global _gpu_options
     offers = [(gpu_of(pool), pool) for pool in pools]
-    wanted = _convert.options(dict(sorted(options.items()))) or _gpu_options
-    text = options_for("cuda", wanted)
+    wanted = _joined(options) or _gpu_options
+    text = _convert.text(wanted, "an option")
     check(api.weir_pool_check_options(b"cuda", text))
     if wanted != _gpu_options and (_gpu_options or hooks.weir_py_shared_any()):
         raise _too_late(wanted, "cuda:N")
@@ -64,22 +63,33 @@ def configure_gpus(pools: Iterable[Pool], options: Mapping[str, Option]) -> None
             raise _taken(pool.device)
         pool._never_destroy()
         _gpu_pools[gpu] = pool
-    check(hooks.weir_py_shared_set_options(text))
+    check(hooks.weir_py_shared_set_options(text, opens_to_peers("cuda", wanted)))
     _gpu_options = wanted
+
+
+def check_host(pool: Pool | None, options: Mapping[str, Option]) -> None:
+    """Raise what `configure_host` would, and change nothing."""
+    wanted = "" if pool else _joined(options)
+    check(api.weir_pool_check_options(b"host", _convert.text(wanted, "an option")))
+    for made_with, shared in _host_pool.items():
+        if pool and pool is not shared:
+            raise _taken("host")
+        if wanted and wanted != made_with:
+            raise _too_late(wanted, "host")
 
 
 def configure_host(pool: Pool | None, options: Mapping[str, Option]) -> Pool:
     """Return the shared host pool. If there is none yet, it is `pool`, or made with `options`."""
-    wanted = "" if pool else _convert.options(dict(sorted(options.items())))
+    check_host(pool, options)
     if not _host_pool:
-        _host_pool[wanted] = pool or Pool("host", **options)
-    made_with, shared = next(iter(_host_pool.items()))
-    shared._never_destroy()
-    if pool and pool is not shared:
-        raise _taken("host")
-    if wanted and wanted != made_with:
-        raise _too_late(wanted, "host")
-    return shared
+        shared = pool or Pool("host", **options)
+        shared._never_destroy()
+        _host_pool.setdefault("" if pool else _joined(options), shared)
+    return next(iter(_host_pool.values()))
+
+
+def _joined(options: Mapping[str, Option]) -> str:
+    return _convert.options(dict(sorted(options.items())))
 
 
 def _taken(device: str) -> WrongStateError:

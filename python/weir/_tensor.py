@@ -28,7 +28,7 @@ class Tensor(Uncopyable):
     def __init__(self, pool: Pool, shape: Shape, dtype: object, tag: str | None) -> None:
         self._pool, self._dtype, self._shape = pool, dtype_name(dtype), dimensions(shape)
         self._layout = (DTYPES[self._dtype], self._shape, len(self._shape))
-        label = None if tag is None else _convert.text(tag)
+        label = None if tag is None else _convert.text(tag, "a tag")
         block = ctypes.c_void_p()
         stream = _convert.ANY_STREAM  # DLPack tells a deleter no stream.
         check(api.weir_pool_alloc_tensor(pool.handle, label, *self._layout, stream, block))

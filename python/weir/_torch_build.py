@@ -105,9 +105,10 @@ def _cuda_includes() -> list[Path]:
     for header in ("cuda_runtime_api.h", "crt/host_defines.h"):
         root = next((root for root in roots if (root / "include" / header).is_file()), None)
         if root is None:
+            parts = "cudart,nvcc" if major == "12" else "cudart,crt"
             raise UnavailableError(
                 f"weir.torch needs CUDA's header {header}. Set $CUDA_HOME to a toolkit, or run "
-                f'`pip install "cuda-toolkit[cudart,crt,nvcc]=={torch.version.cuda}.*"`. '
+                f'`pip install "cuda-toolkit[{parts}]=={torch.version.cuda}.*"`. '
                 "install(cpu=True, cuda=False) needs neither"
             )
         folders.append(root / "include")

@@ -9,7 +9,8 @@ import numpy
 
 from weir import _errors
 from weir._native import capsules
-from weir._pool import Pool
+from weir._pool import Pool, kind_of
+from weir._scope import Scope
 
 __all__ = ["install", "use"]
 
@@ -33,9 +34,7 @@ _set_handler = _find_set_handler()  # Returns the handler before it.
 
 
 def _handler_for(pool: Pool) -> object:
-    if not isinstance(pool, Pool):
-        raise TypeError(f"expected a weir.Pool, not {type(pool).__name__}")
-    if not pool.device.startswith(("host", "pinned")):
+    if kind_of(pool) not in ("host", "pinned"):
         raise _errors.InvalidArgumentError(
             f'NumPy needs a "host" or "pinned" pool, not one on "{pool.device}"'
         )
@@ -47,14 +46,18 @@ def install(pool: Pool) -> None:
     _set_handler(_handler_for(pool))
 
 
-@contextmanager
-def use(pool: Pool) -> Iterator[Pool]:
+def use(pool: Pool) -> Scope[Pool]:
     """Make NumPy allocate from `pool` within a `with` block, in this thread or asyncio task.
 
     The arrays stay valid afterwards, and keep the pool alive. NumPy's own MemoryError has no room
     for a reason, so it gains the verdict as it leaves the block.
     """
     handler = _handler_for(pool)
+    return Scope("weir.numpy.use", lambda: _using(pool, handler))
+
+
+@contextmanager
+def _using(pool: Pool, handler: object) -> Iterator[Pool]:
     refusals = pool.stats().oom_count
     outer = _set_handler(handler)
     try:

@@ -11,7 +11,7 @@ import rmm
 from weir import _shared
 from weir._convert import Option
 from weir._errors import InvalidArgumentError, UnavailableError
-from weir._pool import Pool
+from weir._pool import Pool, kind_of
 from weir._process import gpu_count
 
 __all__ = ["install", "resource"]
@@ -32,7 +32,7 @@ def install(*pools: Pool, **options: Option) -> None:
 
 def resource(pool: Pool) -> rmm.mr.DeviceMemoryResource:
     """Return a memory resource on a "cuda" or "pinned" pool, for the `mr` argument of a call."""
-    if not pool.device.startswith(("cuda", "pinned")):
+    if kind_of(pool) not in ("cuda", "pinned"):
         raise InvalidArgumentError(
             f'RMM needs a "cuda" or "pinned" pool, not one on "{pool.device}"'
         )

@@ -46,6 +46,8 @@ def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options
         )
 
     # Whatever can fail comes before either allocator changes.
+    if cpu:
+        _shared.check_host(host_pool, options)
     cuda_shim = _shim("cuda") if cuda else None
     cpu_shim = _shim("cpu") if cpu else None
     if cuda:
@@ -61,8 +63,12 @@ def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options
 
 
 def _sort_pools(pools: tuple[Pool, ...], cpu: bool | Pool) -> tuple[list[Pool], Pool | None]:
+    if not isinstance(cpu, bool | Pool):
+        raise TypeError(f'cpu= takes True or a pool, such as weir.Pool("host"), not {cpu!r}')
     on_host = [pool for pool in pools if isinstance(pool, Pool) and pool.device == "host"]
     on_gpus = [pool for pool in pools if pool not in on_host]
+    for pool in on_gpus:
+        _shared.gpu_of(pool)  # Refuses the wrong kind before the wait for a compiler.
     if isinstance(cpu, Pool):
         if cpu.device != "host":
             raise InvalidArgumentError(f'cpu= needs a "host" pool, not one on "{cpu.device}"')
