@@ -9,6 +9,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 use super::document::{Document, Id, OPAQUE};
 use super::ledger::Ledger;
 use super::profiler::Recording;
+use super::repair::Repaired;
 use super::source::{Gauge, Source};
 
 pub enum Json {
@@ -22,7 +23,7 @@ pub fn recognises(start: &[u8]) -> bool {
 
 pub fn parse(source: Source, ledger: &mut Ledger) -> Result<Json> {
     let gauge = source.gauge();
-    let text = source.replace_invalid_utf8().limit_entries("one entry");
+    let text = Repaired::new(source.replace_invalid_utf8().limit_entries("one entry"));
     let mut parser = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, text));
     let mut found = None;
     let outcome = parser.deserialize_any(Root {
@@ -35,7 +36,7 @@ pub fn parse(source: Source, ledger: &mut Ledger) -> Result<Json> {
             "the JSON has neither the 'traceEvents' of a PyTorch profiler trace nor the \
              'segments' of a memory snapshot"
         ),
-        // On Windows, some versions write a path after the events without escaping it.
+        // Names after the events, such as the file's own path, are written without escapes.
         (Err(error), Some(json @ Json::Profiler(_))) if !error.is_io() => {
             ledger.note(format!("ignored broken JSON after the events: {error}"));
             Ok(json)
@@ -71,7 +72,7 @@ impl<'de> Visitor<'de> for Root<'_> {
                 "traceEvents" => {
                     *self.found = Some(Json::Profiler(map.next_value_seed(Events(self.gauge))?));
                 }
-                "segments" | "device_traces" => {
+                "segments" | "device_traces" | "allocator_settings" => {
                     fields.push(checked(document.add_text(key.as_bytes()))?);
                     fields.push(map.next_value_seed(Plain(&mut document, self.gauge))?);
                 }

@@ -9,6 +9,7 @@ mod limits;
 mod log;
 mod pickle;
 mod profiler;
+mod repair;
 mod snapshot;
 mod source;
 

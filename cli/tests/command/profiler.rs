@@ -124,6 +124,38 @@ fn flaws_of_real_writers_do_not_matter() {
 }
 
 #[test]
+fn names_and_numbers_that_the_profiler_leaves_invalid_are_read() {
+    let cases = [
+        (r"C:\users\nets\net.py(14): f", "f (net.py:14)"),
+        (
+            r#"{"device": "cpu"}(12): run"#,
+            r#"run ({"device": "cpu"}:12)"#,
+        ),
+        (
+            "lib(\"a\", \"b\")\n(1): <module>",
+            "<module> (lib(\"a\", \"b\")\n:1)",
+        ),
+        ("config.py(0): \u{1}", "\u{1} (config.py:0)"),
+    ];
+    for (name, holder) in cases {
+        let memory = change(2.0, 0x100, 512, 512);
+        let text = format!(
+            r#"{{"traceEvents": [
+              {{
+                "ph": "X", "cat": "python_function", "name": "{name}", "pid": 5, "tid": 6,
+                "ts": 1, "dur": 3,
+                "args": {{
+                  "device": N/A, "blocks per SM": inf, "Call stack": "D:\user\job.py(3)",
+                  "memory bandwidth (GB/s)": -nan
+                }}
+              }},
+              {memory}]}}"#
+        );
+        assert_holders(text, &[(holder, 512)]);
+    }
+}
+
+#[test]
 fn a_bad_trace_is_named_by_place_and_cause() {
     assert_refused(trace(&events()[5..]), &["profile_memory=True"]);
     let text = trace(&events());
