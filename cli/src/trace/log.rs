@@ -197,7 +197,10 @@ impl<'a, 'sink> Rows<'a, 'sink> {
                     .tag
                     .and_then(|column| row.get(column))
                     .unwrap_or_default();
-                self.allocate(cells::pointer(cell(layout.pointer))?, bytes, tag)?;
+                match cells::pointer(cell(layout.pointer))? {
+                    0 => self.ledger.failed_request(bytes),
+                    pointer => self.allocate(pointer, bytes, tag)?,
+                }
             }
             Action::Free => self.free(cells::pointer(cell(layout.pointer))?, bytes)?,
             Action::Failure => self.ledger.failed_request(bytes),

@@ -83,6 +83,7 @@ fn rmm_logs_have_failures_and_null_pointers() {
          4242,23:59:59.000002,allocate,(nil),0,(nil)\n\
          4243,23:59:59.000003,allocate,(nil),0,55d1e0\n\
          4243,23:59:59.000004,allocate failure,(nil),4294967296,55d1e0\n\
+         4243,23:59:59.000004,allocate,(nil),8192,55d1e0\n\
          4242,00:00:00.000005,free,(nil),0,0\n\
          4242,00:00:00.000006,free,0x9900,512,0\n\
          4242,00:00:00.000007,allocate,0x8f00,24,0\n\
@@ -91,6 +92,7 @@ fn rmm_logs_have_failures_and_null_pointers() {
     assert_eq!(answer["format"], "RMM log");
     assert_eq!(answer["peak_allocated_bytes"], 1024);
     assert_eq!(answer["operations"], 3);
+    assert_note(&answer, "2 requests");
     assert_note(&answer, "for 4.00 GiB");
     assert_note(&answer, "1 free (512 B in all)");
 }
