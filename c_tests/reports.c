@@ -72,7 +72,9 @@ POOL_TEST(a_snapshots_blocks_tile_its_segments, EVERY_BACKEND) {
         CHECK_HAS(text, "\"device_traces\"");
         CHECK_EQ(count_occurrences(text, "\"active_allocated\""), stats.live_blocks);
         CHECK_EQ(sum_of(text, "total_size"), stats.reserved_bytes);
-        CHECK_EQ(sum_of(text, "size"), stats.reserved_bytes);
+        uint64_t in_segments = sum_of(strstr(text, "\"segments\""), "size");
+        CHECK_EQ(in_segments, stats.reserved_bytes);
+        CHECK_EQ(sum_of(text, "size") - in_segments, stats.allocated_bytes); /* the trace */
         weir_string_free(text);
     }
     for (size_t i = 0; i < COUNT_OF(blocks); i++) give(pool, blocks[i], NULL);

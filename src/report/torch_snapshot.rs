@@ -1,22 +1,86 @@
 //! A pool as a snapshot for PyTorch's memory viewer. A block's tag and shape stand in for the
 //! stack that PyTorch would show.
+//!
+//! The viewer opens on a timeline, and colours and labels only the events of a trace. A pool keeps
+//! no history, so its trace allocates the live blocks afresh, tag by tag.
 
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use super::names::text_without;
 use super::pool::{Layout, LiveBlock, Segment, Use};
 use crate::span::Span;
 
+/// The viewer makes an element for each event. It draws the other blocks from the segments.
+const TRACED_BLOCKS: usize = 10_000;
+/// It has ten colours, and one is for `NO_CATEGORY`.
+const COLOURED_TAGS: usize = 9;
+/// The viewer's own name. It throws if there are categories and this is not among them.
+const NO_CATEGORY: &str = "unknown";
+
 pub fn render(layout: &Layout) -> String {
     let device = layout.device.gpu().unwrap_or(0);
-    let traces = json!(vec![[(); 0]; device as usize + 1]);
+    let settings = json!({
+        "allocator": "weir",
+        "note": "One moment of a pool. The timeline stacks its live blocks by tag; it is not time.",
+    });
+    let traces = list((0..device).map(|_| "[]".into()).chain([trace(layout)]));
     let segments = list(
         layout
             .segments
             .iter()
             .map(|segment| self::segment(segment, device)),
     );
-    format!("{{\"device_traces\":{traces},\"segments\":{segments}}}\n")
+    format!(
+        "{{\"allocator_settings\":{settings},\"device_traces\":{traces},\"segments\":{segments}}}\n"
+    )
+}
+
+/// The largest tag first, and within a tag the largest block.
+fn trace(layout: &Layout) -> String {
+    let pieces = layout.segments.iter().flat_map(|segment| &segment.pieces);
+    let mut blocks: Vec<&LiveBlock> = pieces
+        .filter_map(|(_, used)| match used {
+            Use::Live(block) => Some(block),
+            Use::Pending | Use::Free => None,
+        })
+        .collect();
+    let mut bytes_by_tag: HashMap<&[u8], u64> = HashMap::default();
+    for block in &blocks {
+        *bytes_by_tag.entry(&block.tag).or_default() += block.bytes;
+    }
+    blocks.sort_by_key(|block| Reverse(block.bytes));
+    blocks.truncate(TRACED_BLOCKS);
+    blocks.sort_by_key(|block| (Reverse(bytes_by_tag[&block.tag[..]]), &block.tag));
+
+    let groups = blocks.chunk_by(|a, b| a.tag == b.tag).enumerate();
+    let events = groups.flat_map(|(rank, group)| {
+        let category = match rank {
+            ..COLOURED_TAGS => tag_name(group[0]),
+            _ => NO_CATEGORY.into(),
+        };
+        group.iter().map(move |block| {
+            json!({
+                "action": "alloc",
+                "addr": block.address,
+                "size": block.bytes,
+                "stream": 0,
+                "category": category,
+                "frames": frames(block),
+            })
+        })
+    });
+    let end = json!({
+        "action": "snapshot",
+        "addr": 0,
+        "size": 0,
+        "stream": 0,
+        "category": NO_CATEGORY,
+        "frames": [frame("weir", "weir_pool_report")],
+    });
+    list(events.chain([end]).map(|event| event.to_string()))
 }
 
 /// From items that are already text: a tree of a million blocks would take gigabytes.
@@ -35,7 +99,7 @@ fn segment(segment: &Segment, device: u32) -> String {
         "stream": 0,
         "segment_type": "large",
         "segment_pool_id": [0, 0],
-        "frames": [],
+        "frames": [frame("weir", "reserved memory")],
     });
     let blocks = list(
         segment
@@ -52,7 +116,10 @@ fn segment(segment: &Segment, device: u32) -> String {
 fn block(span: Span, used: &Use) -> Value {
     let (state, requested, frames) = match used {
         Use::Live(block) => ("active_allocated", block.bytes, frames(block)),
-        Use::Pending => ("active_pending_free", span.size(), Vec::new()),
+        Use::Pending => {
+            let frames = vec![frame("tag", "(freed, but the device may still use it)")];
+            ("active_pending_free", span.size(), frames)
+        }
         Use::Free => ("inactive", 0, Vec::new()),
     };
     json!({
@@ -64,10 +131,20 @@ fn block(span: Span, used: &Use) -> Value {
     })
 }
 
-/// The innermost comes first.
+/// Never empty, or the viewer advises on PyTorch's settings.
 fn frames(block: &LiveBlock) -> Vec<Value> {
-    let tag = (!block.tag.is_empty()).then(|| ("tag", text_without(&block.tag, char::is_control)));
-    let shape = block.shape().map(|shape| ("tensor", shape.to_string()));
-    let frame = |(kind, name)| json!({"filename": kind, "line": 0, "name": name});
-    tag.into_iter().chain(shape).map(frame).collect()
+    let mut frames = vec![frame("tag", &tag_name(block))];
+    frames.extend((block.shape()).map(|shape| frame("tensor", &shape.to_string())));
+    frames
+}
+
+fn frame(kind: &str, name: &str) -> Value {
+    json!({"filename": kind, "line": 0, "name": name})
+}
+
+fn tag_name(block: &LiveBlock) -> String {
+    match &block.tag[..] {
+        [] => "(untagged)".into(),
+        tag => text_without(tag, char::is_control),
+    }
 }

@@ -61,12 +61,14 @@ impl Holders {
     }
 }
 
-/// Whether a Python file belongs to PyTorch. Every stack ends there, so users want its caller.
+/// Whether a Python file belongs to PyTorch or to a library of single operations. Every stack
+/// ends there, so users want its caller.
 pub fn is_framework(path: &[u8]) -> bool {
+    const PACKAGES: [&[u8]; 4] = [b"torch", b"einops", b"einx", b"opt_einsum"];
     path.split(|byte| b"/\\".contains(byte))
         .rev()
         .skip(1)
-        .any(|folder| folder == b"torch")
+        .any(|folder| PACKAGES.contains(&folder))
 }
 
 /// "forward (model.py:14)".

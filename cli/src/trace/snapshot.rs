@@ -37,8 +37,8 @@ enum Event {
 }
 
 pub fn read(document: &Document, wanted: Option<u64>, ledger: &mut Ledger) -> Result<()> {
-    ledger.summary.format = "PyTorch memory snapshot";
-    let gpus = split_by_gpu(document.value(document.root))?;
+    let root = document.value(document.root);
+    let gpus = split_by_gpu(root)?;
     let load = |gpu: &Gpu| (gpu.trace.map(|(_, events)| events), gpu.reserved_bytes);
     let gpu = super::choose_gpu(gpus, wanted, load, ledger)?;
     let index = ledger.summary.gpu.unwrap_or(0);
@@ -49,6 +49,10 @@ pub fn read(document: &Document, wanted: Option<u64>, ledger: &mut Ledger) -> Re
         read_live_blocks(segment, &mut stacks, &mut last_blocks)
             .with_context(|| format!("segments[{at}]"))?;
     }
+    if is_weirs(root) {
+        return play_one_moment(last_blocks, ledger);
+    }
+    ledger.summary.format = "PyTorch memory snapshot";
     let mut events = Vec::new();
     if let Some((trace, _)) = gpu.trace {
         for (at, entry) in trace.items()?.enumerate() {
@@ -67,6 +71,25 @@ pub fn read(document: &Document, wanted: Option<u64>, ledger: &mut Ledger) -> Re
         );
     }
     play(events, last_blocks, gpu.reserved_bytes, ledger)
+}
+
+fn is_weirs(root: Value) -> bool {
+    let settings = root.fields(["allocator_settings"]);
+    let allocator = settings.and_then(|[settings]| settings.fields(["allocator"]));
+    allocator.is_ok_and(|[name]| name.text() == Some(b"weir"))
+}
+
+/// The trace in Weir's snapshot is there for the viewer's sake, and is no history.
+fn play_one_moment(blocks: Vec<Block>, ledger: &mut Ledger) -> Result<()> {
+    ledger.summary.format = "Weir pool snapshot";
+    ledger.note(
+        "these are the blocks of one moment, not the run's peak; set $WEIR_LOG_DIR to record a run"
+            .into(),
+    );
+    for block in blocks {
+        ledger.allocate(block.bytes, block.holder)?;
+    }
+    Ok(())
 }
 
 fn split_by_gpu(root: Value) -> Result<BTreeMap<u64, Gpu>> {
@@ -269,8 +292,6 @@ fn play(
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Native,
-    /// The only frame of a stack, as in the snapshots that Weir writes.
-    Alone,
     /// An autograd node. The backward pass runs on threads that have no Python stack.
     Backward,
     Framework,
@@ -293,13 +314,10 @@ impl Stacks {
         if let Some(holder) = self.by_list.get(&frames.id) {
             return Ok(holder.clone());
         }
-        let stack = frames.items()?;
-        let alone = stack.len() == 1;
         let mut best = (Rank::Native, Holder::default());
         // Innermost first, so of equals the first wins.
-        for frame in stack {
+        for frame in frames.items()? {
             let (rank, holder) = self.frame(frame).context("frames")?;
-            let rank = if alone { rank.max(Rank::Alone) } else { rank };
             if rank > best.0 {
                 best = (rank, holder);
             }
@@ -326,10 +344,13 @@ impl Stacks {
                 Rank::Program
             };
             (rank, holder::python_frame(path, line.as_bytes(), function))
+        } else if path == b"tag" {
+            // Where Weir's snapshots keep a block's tag.
+            (Rank::Program, function.to_vec())
         } else if let Some(node) = autograd_node(function) {
             (Rank::Backward, [node, b" (backward pass)"].concat())
         } else {
-            (Rank::Native, function.to_vec())
+            (Rank::Native, Vec::new())
         };
         let known = (rank, self.holders.get(&name));
         self.by_frame.insert(frame.id, known.clone());

@@ -1,3 +1,6 @@
+use std::ffi::CStr;
+use std::ptr::{null, null_mut};
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -12,6 +15,7 @@ fn stack(function: &str) -> Value {
     json!([
         {"filename": "??", "line": 0, "name": "torch::unwind::unwind()"},
         {"filename": "/env/site-packages/torch/nn/modules/linear.py", "line": 9, "name": "forward"},
+        {"filename": "/env/site-packages/einops/_backends.py", "line": 288, "name": "einsum"},
         {"filename": "C:\\job\\net.py", "line": 14, "name": function},
         {"filename": "/job/train.py", "line": 80, "name": "<module>"},
     ])
@@ -144,6 +148,33 @@ fn the_default_gpu_is_the_busiest() {
         [0, 9000, 40 * MIB]
     );
     run("replay --gpu 1", &content).assert_error(&["GPU 1", "0, 2"]);
+}
+
+#[test]
+fn a_pools_own_snapshot_gives_its_blocks_by_tag() {
+    let (mut pool, mut block, mut text) = (null_mut(), null_mut(), null_mut());
+    // SAFETY: C strings, a live pool and places for results. The text is copied before its release.
+    let snapshot = unsafe {
+        weir::weir_pool_create(c"virtual".as_ptr(), null(), &mut pool);
+        weir::weir_pool_alloc(pool, 555, null_mut(), &mut block);
+        let (tag, dtype, shape) = (c"model/weights".as_ptr(), weir::WEIR_FLOAT16, [1001, 1003]);
+        weir::weir_pool_alloc_tensor(pool, tag, dtype, shape.as_ptr(), 2, null_mut(), &mut block);
+        assert_eq!(
+            weir::weir_pool_report(pool, weir::WEIR_FORMAT_TORCH_SNAPSHOT, &mut text),
+            0
+        );
+        let snapshot = CStr::from_ptr(text).to_bytes().to_vec();
+        weir::weir_string_free(text);
+        snapshot
+    };
+    assert_holders(
+        &snapshot,
+        &[("model/weights", 2_008_006), ("(untagged)", 555)],
+    );
+    let answer = replay(&snapshot);
+    assert_eq!(answer["format"], "Weir pool snapshot");
+    assert_eq!(answer["recorded_peak_reserved_bytes"], Value::Null);
+    assert_note(&answer, "one moment");
 }
 
 #[test]
