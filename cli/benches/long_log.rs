@@ -1,5 +1,6 @@
 //! Times the command on a gzipped log of 10 million operations, against `zcat | wc -l` and the
-//! pool's own time. Times are only printed; wrong peaks, growing memory or a large page fail.
+//! pool's own time. Times are CPU time, which a busy machine changes least, and are only printed;
+//! wrong peaks, growing memory or a large page fail.
 
 use std::ffi::c_void;
 use std::fs::File;
@@ -7,7 +8,6 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::Command;
 use std::ptr::null_mut;
-use std::time::Instant;
 
 use flate2::{Compression, write::GzEncoder};
 
@@ -54,7 +54,7 @@ fn write_log(path: &Path, count: usize) -> std::io::Result<usize> {
 fn pool_seconds() -> f64 {
     let operations: Vec<_> = operations(OPERATIONS).collect();
     let (mut pool, mut live) = (null_mut(), vec![null_mut::<c_void>(); 2 * LIVE_BLOCKS]);
-    let started = Instant::now();
+    let started = cpu_seconds();
     // SAFETY: a live pool, its own blocks, C strings and places for results.
     unsafe {
         assert_eq!(
@@ -70,7 +70,17 @@ fn pool_seconds() -> f64 {
             assert_eq!(status, 0);
         }
     }
-    started.elapsed().as_secs_f64()
+    cpu_seconds() - started
+}
+
+fn cpu_seconds() -> f64 {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is a place for the result.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut now) };
+    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
 }
 
 struct Measured {
@@ -81,21 +91,26 @@ struct Measured {
 
 /// GNU time starts the command, because a child's peak memory includes its parent's.
 fn measure(script: &str, log: &Path) -> Measured {
-    let started = Instant::now();
     let mut command = Command::new("time");
     command
-        .args(["-f", "%M", "sh", "-c", script, env!("CARGO_BIN_EXE_weir")])
+        .args([
+            "-f",
+            "%U %S %M",
+            "sh",
+            "-c",
+            script,
+            env!("CARGO_BIN_EXE_weir"),
+        ])
         .arg(log);
     let output = command.output().expect("GNU time is installed");
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{script}: {stderr}");
-    let kib: f64 = stderr
-        .trim()
-        .parse()
-        .expect("only GNU time writes to standard error");
-    let seconds = started.elapsed().as_secs_f64();
+    let figures: Result<Vec<f64>, _> = stderr.split_whitespace().map(str::parse).collect();
+    let Ok(&[user, system, kib]) = figures.as_deref() else {
+        panic!("only GNU time should write to standard error: {stderr}");
+    };
     Measured {
-        seconds,
+        seconds: user + system,
         resident_mib: kib / 1024.0,
         stdout: output.stdout,
     }
@@ -113,7 +128,7 @@ fn main() -> std::io::Result<()> {
     let zcat = measure("zcat \"$1\" | wc -l", &long).seconds;
     let pool = pool_seconds();
     println!("zcat | wc -l {zcat:6.2} s\npool alone   {pool:6.2} s");
-    for arguments in ["replay --json", "report -o -"] {
+    for arguments in ["replay --json", "report -o -", "fit --json"] {
         let script = format!("\"$0\" {arguments} \"$1\"");
         let (run, small) = (measure(&script, &long), measure(&script, &short));
         println!(

@@ -134,7 +134,10 @@ pub fn doctor(json: bool) -> Result<bool> {
 }
 
 fn read(input: &Input, sink: Sink) -> Result<Summary> {
-    let progress = progress_bar("Reading {wide_bar} {bytes} {percent:>3}% ({eta} left)");
+    let progress = progress_bar(match input.file.is_file() {
+        true => "Reading {wide_bar} {bytes} {percent:>3}% ({eta} left)",
+        false => "Reading {bytes} ({bytes_per_sec})",
+    });
     let summary = trace::read(&input.file, input.gpu, &progress, sink);
     progress.finish_and_clear();
     for note in summary.iter().flat_map(|summary| &summary.notes) {
