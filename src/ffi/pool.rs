@@ -29,11 +29,19 @@ pub(super) unsafe fn with_pool(
     call: impl FnOnce(&Pool) -> Result<()>,
 ) -> weir_status {
     // SAFETY: the contract above; a handle is the address of its `Pool`.
-    let pool = match unsafe { reference(handle.cast::<Pool>(), "pool") } {
-        Ok(pool) if pool.is_usable() => pool,
-        Ok(pool) => return fail(pool.why_unusable()),
-        Err(error) => return fail(error),
-    };
+    match unsafe { handle.cast::<Pool>().as_ref() } {
+        Some(pool) if pool.is_usable() => enter(pool, call),
+        other => refuse(other),
+    }
+}
+
+#[cold]
+fn refuse(pool: Option<&Pool>) -> weir_status {
+    fail(pool.map_or_else(|| null("pool"), Pool::why_unusable))
+}
+
+#[inline(always)]
+fn enter(pool: &Pool, call: impl FnOnce(&Pool) -> Result<()>) -> weir_status {
     match catch(|| call(pool)) {
         Ok(()) => WEIR_OK,
         Err(error) => fail_on(pool, error),
@@ -282,15 +290,13 @@ pub unsafe extern "C" fn weir_pool_free(
     stream: weir_stream,
 ) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.
-    unsafe {
-        if pool
-            .cast::<Pool>()
-            .as_ref()
-            .is_some_and(|pool| ptr.is_null() || pool.is_inherited())
-        {
-            return WEIR_OK;
+    match unsafe { pool.cast::<Pool>().as_ref() } {
+        Some(_) if ptr.is_null() => WEIR_OK,
+        Some(pool) if pool.is_usable() => {
+            enter(pool, |pool| pool.free(ptr as u64, stream_of(stream)))
         }
-        with_pool(pool, |pool| pool.free(ptr as u64, stream_of(stream)))
+        Some(pool) if pool.is_inherited() => WEIR_OK,
+        other => refuse(other),
     }
 }
 

@@ -61,17 +61,25 @@ impl Bins {
         let bin = usize::from(bin) % BINS;
         if self.roots[bin] == id && nodes[id].child[0].0 | nodes[id].child[1].0 == 0 {
             self.roots[bin] = NONE;
-            self.occupied[bin / 64] ^= 1 << (bin % 64);
-            self.summary ^= u64::from(self.occupied[bin / 64] == 0) << (bin / 64);
+            let rest = self.occupied[bin / 64] & !(1 << (bin % 64));
+            self.occupied[bin / 64] = rest;
+            self.summary ^= u64::from(rest == 0) << (bin / 64);
         } else {
             self.roots[bin] = remove(nodes, self.roots[bin], id);
         }
     }
 
-    /// The smallest hole of at least `size`, and of equals the lowest.
+    /// False if there is surely no hole from `size` up to the sizes of `bin`.
     #[inline(always)]
-    pub fn best_fit(&self, nodes: &[Node], size: u64) -> Option<NodeId> {
-        let bin = usize::from(bin_of(size));
+    pub fn may_hold(&self, size: u64, bin: u16) -> bool {
+        let (first, last) = (bin_of(size) / 64, bin / 64);
+        !self.is_empty() && self.summary >> first << first << (63 - last) != 0
+    }
+
+    /// The smallest hole of at least `size`, and of equals the lowest, with its bin.
+    #[inline(always)]
+    pub fn best_fit(&self, nodes: &[Node], size: u64) -> Option<(NodeId, u16)> {
+        let mut bin = usize::from(bin_of(size));
         let (mut at, mut best) = (self.roots[bin], NONE);
         while at != NONE {
             let fits = nodes[at].size >= size;
@@ -79,12 +87,13 @@ impl Bins {
             at = nodes[at].child[usize::from(!fits)];
         }
         if best == NONE {
-            best = self.roots[self.first_after(bin)? % BINS];
+            bin = self.first_after(bin)? % BINS;
+            best = self.roots[bin];
             while nodes[best].child[0] != NONE {
                 best = nodes[best].child[0];
             }
         }
-        Some(best)
+        Some((best, bin as u16))
     }
 
     #[inline(always)]
@@ -136,18 +145,18 @@ impl Bins {
         let holes: Vec<_> = self.descending(nodes, 0).collect();
         assert!(holes.is_sorted_by(|&a, &b| nodes[a].key() > nodes[b].key()));
         for id in holes {
-            let below = |child| child == NONE || priority(child) < priority(id);
+            let below = |child| child == NONE || priority(nodes, child) < priority(nodes, id);
             assert!(nodes[id].child.into_iter().all(below));
         }
     }
 }
 
-/// Scrambles the index, one to one, so that a treap's shape does not depend on its keys' order.
+/// Scrambles the address, one to one. A treap's shape then depends on its holes alone, so a
+/// program that repeats its steps repeats its branches, and the processor learns them.
 #[inline]
-fn priority(id: NodeId) -> u32 {
-    id.0.wrapping_mul(0x9e37_79b1)
-        .swap_bytes()
-        .wrapping_mul(0x85eb_ca6b)
+fn priority(nodes: &[Node], id: NodeId) -> u64 {
+    let mixed = nodes[id].start.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed.swap_bytes().wrapping_mul(0xd6e8_feb8_6659_fd93)
 }
 
 #[inline]
@@ -158,7 +167,7 @@ fn side(nodes: &[Node], id: NodeId, of: NodeId) -> usize {
 /// Returns the tree's new root. `id` has no children yet.
 fn insert(nodes: &mut [Node], root: NodeId, id: NodeId) -> NodeId {
     let (mut parent, mut at) = (None, root);
-    while at != NONE && priority(at) > priority(id) {
+    while at != NONE && priority(nodes, at) > priority(nodes, id) {
         let side = side(nodes, id, at);
         parent = Some((at, side));
         at = nodes[at].child[side];
@@ -185,7 +194,7 @@ fn remove(nodes: &mut [Node], mut root: NodeId, id: NodeId) -> NodeId {
     // The two subtrees are zipped together by priority.
     let mut rest = nodes[id].child;
     while rest[0] != NONE && rest[1] != NONE {
-        let side = usize::from(priority(rest[1]) > priority(rest[0]));
+        let side = usize::from(priority(nodes, rest[1]) > priority(nodes, rest[0]));
         let top = rest[side];
         root = attach(nodes, root, parent, top);
         parent = Some((top, 1 - side));

@@ -93,8 +93,7 @@ impl Heap {
         let mut last = (NodeId::NONE, Span::EMPTY);
         for (start, id) in growing {
             let id = if start < last.1.end { last.0 } else { id };
-            let hole = self.withdraw(id);
-            self.give(id, hole);
+            self.merge_again(id);
             last = (id, self[id].span());
         }
         last.0 != NodeId::NONE

@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod bins;
+mod holes;
 mod lanes;
 mod node;
 mod table;
@@ -21,8 +22,9 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use bins::{Bins, bin_of};
-use node::Nodes;
+use holes::{cut_front, merge};
 pub use node::{Block, Hole, Node, NodeId, State};
+use node::{Nodes, Side};
 pub use table::Found;
 use table::Table;
 
@@ -82,32 +84,49 @@ impl Heap {
     }
 
     /// The smallest hole of at least `size` that is clean or `user`'s, and of equals the lowest.
-    #[inline(always)]
+    #[inline]
     pub fn best_fit(&self, size: u64, user: LaneId) -> Option<NodeId> {
-        let bins = self.bins.get(user.index());
-        let own = bins.and_then(|bins| bins.best_fit(&self.nodes, size));
+        let fit = |lane: LaneId| Some(self.bins.get(lane.index())?.best_fit(&self.nodes, size)?.0);
+        let own = fit(user);
         if user == LaneId::CLEAN || self.bins[0].is_empty() {
             return own;
         }
-        self.better_clean_fit(size, own)
-    }
-
-    #[inline(never)]
-    fn better_clean_fit(&self, size: u64, own: Option<NodeId>) -> Option<NodeId> {
-        match (own, self.bins[0].best_fit(&self.nodes, size)) {
-            (Some(own), Some(clean)) if self.nodes[clean].key() < self.nodes[own].key() => {
-                Some(clean)
-            }
+        match (own, fit(LaneId::CLEAN)) {
+            (Some(own), Some(clean)) if self[clean].key() < self[own].key() => Some(clean),
             (own, clean) => own.or(clean),
         }
     }
 
     /// Makes the first `size` bytes of `hole` a live block.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self, hole: NodeId, size: u64, block: Block) -> NodeId {
-        let id = self.cut_front(hole, size, State::Live(block));
-        self.table.insert(&mut self.nodes, id);
+        let id = self.cut_front(hole, size, State::Held);
+        self.commit(id, block);
         id
+    }
+
+    /// `best_fit` and `take` in one, if the hole is plainly `user`'s own and `is_ready` agrees.
+    /// Returns the block's address.
+    #[inline(always)]
+    pub fn try_take(
+        &mut self,
+        size: u64,
+        user: LaneId,
+        block: Block,
+        is_ready: impl FnOnce(Span) -> bool,
+    ) -> Option<u64> {
+        let (hole, bin) = self.bins.get(user.index())?.best_fit(&self.nodes, size)?;
+        if self.bins[0].may_hold(size, bin) && user != LaneId::CLEAN {
+            return None;
+        }
+        let (bins, mut ring) = (&mut self.bins[user.index()], self.nodes.ring());
+        let start = ring.all[hole].start;
+        if !(ring.has_spare() && self.table.has_spare() && is_ready(Span::at(start, size))) {
+            return None;
+        }
+        let id = cut_front(&mut ring, bins, bin, hole, size, State::Live(block));
+        self.table.insert(ring.all, id, start);
+        Some(start)
     }
 
     /// Sets `span`, a part of `hole`, aside. The second result undoes that, through `give`.
@@ -126,8 +145,10 @@ impl Heap {
 
     /// Makes a claimed node a live block.
     pub fn commit(&mut self, claimed: NodeId, block: Block) {
+        self.table.reserve(&mut self.nodes);
         self.nodes[claimed].state = State::Live(block);
-        self.table.insert(&mut self.nodes, claimed);
+        let start = self.nodes[claimed].start;
+        self.table.insert(&mut self.nodes, claimed, start);
     }
 
     #[inline(always)]
@@ -150,49 +171,49 @@ impl Heap {
     /// Makes a held node free after `fence`. Returns the hole that it is now part of.
     #[inline(always)]
     pub fn free(&mut self, held: NodeId, fence: Fence) -> NodeId {
-        let dirty = match fence.lane {
-            LaneId::CLEAN => Span::EMPTY,
-            _ => self.nodes[held].span(),
-        };
-        self.give(held, Hole { fence, dirty })
+        self.give(held, Hole::freed(self.nodes[held].span(), fence))
     }
 
     /// Makes a held node a hole, merged with the neighbours that its lane may use.
-    #[inline(always)]
-    pub fn give(&mut self, held: NodeId, mut hole: Hole) -> NodeId {
+    #[inline]
+    pub fn give(&mut self, held: NodeId, hole: Hole) -> NodeId {
         let lane = hole.fence.lane;
         if lane.index() >= self.bins.len() || (lane != LaneId::CLEAN && !self.bins[0].is_empty()) {
             self.swallow_clean(held, lane);
         }
-        let (bins, mut ring) = (&mut self.bins[lane.index()], self.nodes.ring());
-        let Node {
-            mut start,
-            mut size,
-            prev,
-            next,
-            ..
-        } = ring.all[held];
-        for neighbour in [next, prev] {
-            let node = &ring.all[neighbour];
-            if let State::Hole {
-                bin,
-                lane: theirs,
-                tick,
-                dirty,
-            } = node.state
-                && theirs == lane
-            {
-                (start, size) = (start.min(node.start), size + node.size);
-                hole.fence.tick = hole.fence.tick.max(tick);
-                hole.dirty = hole.dirty.hull(dirty);
-                bins.remove(ring.all, bin, neighbour);
-                ring.remove(neighbour);
-            }
-        }
-        let (node, bin) = (&mut ring.all[held], bin_of(size));
-        (node.start, node.size, node.state) = (start, size, hole.in_bin(bin));
-        bins.insert(ring.all, bin, held);
+        merge::<false>(
+            &mut self.nodes.ring(),
+            &mut self.bins[lane.index()],
+            held,
+            hole,
+        );
         held
+    }
+
+    /// `find`, `hold` and `free` in one, for a block that `admit` gives the newest fence of `lane`.
+    #[inline(always)]
+    pub fn try_free(
+        &mut self,
+        address: u64,
+        lane: LaneId,
+        admit: impl FnOnce(Block) -> Option<Fence>,
+    ) -> Option<Block> {
+        let (bins, mut ring) = (self.bins.get_mut(lane.index())?, self.nodes.ring());
+        let found = self.table.find(ring.all, address)?;
+        let block = ring.all[found.id].block()?;
+        let hole = Hole::freed(ring.all[found.id].span(), admit(block)?);
+        self.table.remove(ring.all, found);
+        if merge::<true>(&mut ring, bins, found.id, hole) {
+            self.merge_again(found.id);
+        }
+        Some(block)
+    }
+
+    /// Lets a hole swallow the clean holes beside it.
+    #[inline(never)]
+    fn merge_again(&mut self, id: NodeId) {
+        let hole = self.withdraw(id);
+        self.give(id, hole);
     }
 
     /// Adds the clean holes beside a held node to it, and sees to it that `lane` has bins.
@@ -201,51 +222,30 @@ impl Heap {
         if lane.index() >= self.bins.len() {
             self.bins.resize_with(lane.index() + 1, Bins::new);
         }
-        for neighbour in [self[held].next, self[held].prev] {
-            let Node {
-                start, size, state, ..
-            } = self[neighbour];
+        let mut ring = self.nodes.ring();
+        for side in [Side::After, Side::Before] {
+            let neighbour = ring.all[held].neighbour(side);
             if let State::Hole {
                 bin,
                 lane: LaneId::CLEAN,
                 ..
-            } = state
+            } = ring.all[neighbour].state
             {
-                self.bins[0].remove(&mut self.nodes, bin, neighbour);
-                self.nodes.ring().remove(neighbour);
-                let node = &mut self.nodes[held];
-                (node.start, node.size) = (node.start.min(start), node.size + size);
+                ring.absorb(held, side, neighbour);
+                self.bins[0].remove(ring.all, bin, neighbour);
             }
         }
     }
 
     /// Gives the first `size` bytes of a hole the new `state`. Any rest keeps the hole's id.
-    #[inline(always)]
+    #[inline]
     fn cut_front(&mut self, id: NodeId, size: u64, state: State) -> NodeId {
         self.nodes.reserve();
-        let mut ring = self.nodes.ring();
-        let State::Hole { bin, lane, .. } = ring.all[id].state else {
+        let State::Hole { bin, lane, .. } = self.nodes[id].state else {
             unreachable!("only holes are cut")
         };
         let bins = &mut self.bins[lane.index()];
-        bins.remove(ring.all, bin, id);
-        let node = &mut ring.all[id];
-        if node.size == size {
-            node.state = state;
-            return id;
-        }
-        let front = Span::at(node.start, size);
-        (node.start, node.size) = (front.end, node.size - size);
-        let new_bin = bin_of(node.size);
-        if let State::Hole { bin, dirty, .. } = &mut node.state {
-            *bin = new_bin;
-            dirty.start = dirty.start.max(front.end);
-            if dirty.is_empty() {
-                *dirty = Span::EMPTY;
-            }
-        }
-        bins.insert(ring.all, new_bin, id);
-        ring.add_before(id, front, state)
+        cut_front(&mut self.nodes.ring(), bins, bin, id, size, state)
     }
 
     fn add_before(&mut self, next: NodeId, span: Span, state: State) -> NodeId {

@@ -34,6 +34,17 @@ impl Hole {
         dirty: Span::EMPTY,
     };
 
+    /// What `span` becomes when it is freed behind `fence`.
+    #[inline(always)]
+    pub(super) fn freed(span: Span, fence: Fence) -> Self {
+        let dirty = if fence.lane == LaneId::CLEAN {
+            Span::EMPTY
+        } else {
+            span
+        };
+        Self { fence, dirty }
+    }
+
     #[inline(always)]
     pub(super) fn in_bin(self, bin: u16) -> State {
         let (Fence { lane, tick }, dirty) = (self.fence, self.dirty);
@@ -60,6 +71,12 @@ pub enum State {
     Held,
     /// The head of a range's ring, or an unused node.
     Edge,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Before,
+    After,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +131,14 @@ impl Node {
         match self.state {
             State::Live(block) => Some(block),
             _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn neighbour(&self, side: Side) -> NodeId {
+        match side {
+            Side::Before => self.prev,
+            Side::After => self.next,
         }
     }
 
@@ -186,6 +211,11 @@ pub(super) struct Ring<'a> {
 }
 
 impl Ring<'_> {
+    #[inline(always)]
+    pub fn has_spare(&self) -> bool {
+        *self.unused != NodeId::NONE
+    }
+
     /// Takes the node that `reserve` made sure of.
     #[inline(always)]
     pub fn add_before(&mut self, next: NodeId, span: Span, state: State) -> NodeId {
@@ -197,6 +227,27 @@ impl Ring<'_> {
         (node.prev, node.state) = (prev, state);
         self.all[prev].next = id;
         id
+    }
+
+    /// Adds to a node the addresses of its `neighbour` on that side. The neighbour keeps its key and
+    /// its subtrees until it is reused, so it can still be taken out of its bin.
+    #[inline(always)]
+    pub fn absorb(&mut self, id: NodeId, side: Side, neighbour: NodeId) {
+        let gone = &mut self.all[neighbour];
+        let (start, size, beyond) = (gone.start, gone.size, gone.neighbour(side));
+        gone.next = std::mem::replace(self.unused, neighbour);
+        let node = &mut self.all[id];
+        node.size += size;
+        match side {
+            Side::Before => {
+                (node.start, node.prev) = (start, beyond);
+                self.all[beyond].next = id;
+            }
+            Side::After => {
+                node.next = beyond;
+                self.all[beyond].prev = id;
+            }
+        }
     }
 
     /// Takes the node out of its ring, for reuse.

@@ -8,7 +8,6 @@ const NONE: NodeId = NodeId::NONE;
 pub struct Table {
     /// A power of two, and at least twice the blocks.
     buckets: Vec<NodeId>,
-    shift: u32,
     /// Blocks that may still be added before the buckets double.
     room: usize,
 }
@@ -29,7 +28,6 @@ impl Table {
     fn with_buckets(count: usize) -> Self {
         Self {
             buckets: vec![NONE; count],
-            shift: 64 - count.ilog2(),
             room: count / 2,
         }
     }
@@ -37,17 +35,27 @@ impl Table {
     #[inline(always)]
     fn bucket(&self, address: u64) -> usize {
         // The fold keeps blocks of any one size from lining up in a few buckets.
-        let mixed = address.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        ((mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93) >> self.shift) as usize
+        let product = u128::from(address) * 0x9e37_79b9_7f4a_7c15;
+        ((product >> 64) as usize ^ (product as usize >> 32)) & (self.buckets.len() - 1)
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, nodes: &mut [Node], id: NodeId) {
-        if self.room == 0 {
+    pub fn has_spare(&self) -> bool {
+        self.room > 0
+    }
+
+    #[inline(always)]
+    pub fn reserve(&mut self, nodes: &mut [Node]) {
+        if !self.has_spare() {
             self.grow(nodes);
         }
+    }
+
+    /// Uses the room that `reserve` made sure of.
+    #[inline(always)]
+    pub fn insert(&mut self, nodes: &mut [Node], id: NodeId, address: u64) {
         self.room -= 1;
-        let bucket = self.bucket(nodes[id].start);
+        let bucket = self.bucket(address);
         nodes[id].child[0] = std::mem::replace(&mut self.buckets[bucket], id);
     }
 
@@ -57,7 +65,7 @@ impl Table {
         for mut id in old.buckets {
             while id != NONE {
                 let next = nodes[id].child[0];
-                self.insert(nodes, id);
+                self.insert(nodes, id, nodes[id].start);
                 id = next;
             }
         }

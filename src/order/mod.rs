@@ -4,6 +4,7 @@
 //! the caller, to wait for with no lock held.
 #![forbid(unsafe_code)]
 
+mod attached;
 mod fence;
 mod history;
 mod lane;
@@ -12,6 +13,7 @@ mod progress;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use attached::Attached;
 pub use fence::{Fence, LaneId};
 use history::History;
 pub use lane::Identity;
@@ -50,7 +52,7 @@ pub struct Order {
     lanes: Vec<Lane>,
     unused: Vec<LaneId>,
     by_identity: Map<Identity, LaneId>,
-    attached: Map<Stream, LaneId>,
+    attached: Attached,
     /// The lanes that may have memory, the longest unpolled first.
     listed: VecDeque<LaneId>,
     spares: Spares,
@@ -77,7 +79,7 @@ impl Order {
             }],
             unused: Vec::new(),
             by_identity: Map::default(),
-            attached: Map::default(),
+            attached: Attached::new(),
             listed: VecDeque::new(),
             spares: Spares::default(),
             round: 0,
@@ -129,7 +131,7 @@ impl Order {
         if stream == Stream::LEGACY || self.ignores_streams() {
             return Some(self.default);
         }
-        self.attached.get(&stream).copied()
+        self.attached.get(stream)
     }
 
     /// The lane whose frees a request on a `known` stream may reuse.
@@ -223,6 +225,21 @@ impl Order {
             lane: id,
             tick: self.clock,
         }
+    }
+
+    /// `stamp`, if nothing more is to be done for a free on this lane.
+    #[inline(always)]
+    pub fn try_stamp(&mut self, id: LaneId) -> Option<Fence> {
+        let lane = self.lanes.get_mut(id.index())?;
+        if !lane.listed || lane.history.is_some() {
+            return None;
+        }
+        self.clock += 1;
+        lane.last = self.clock;
+        Some(Fence {
+            lane: id,
+            tick: self.clock,
+        })
     }
 
     /// `span` is going into a hole, behind `fence`.
@@ -330,7 +347,7 @@ impl Order {
         if stream == Stream::LEGACY || self.ignores_streams() {
             return Ok(());
         }
-        let Some(&id) = self.attached.get(&stream) else {
+        let Some(id) = self.attached.get(stream) else {
             return Err(Error::not_found(format_args!(
                 "stream {:#x} is not attached to this pool",
                 stream.handle()
@@ -350,7 +367,7 @@ impl Order {
                 Kind::Device
             }
         };
-        self.attached.remove(&stream);
+        self.attached.remove(stream);
         lane.history.get_or_insert(History::since(lane.last));
         if !lane.listed {
             self.list(id);
@@ -359,10 +376,8 @@ impl Order {
     }
 
     pub fn detach_all(&mut self) -> Result<()> {
-        let streams: Vec<_> = self.attached.keys().copied().collect();
-        streams
-            .into_iter()
-            .try_for_each(|stream| self.detach(stream))
+        let mut streams = self.attached.streams().into_iter();
+        streams.try_for_each(|stream| self.detach(stream))
     }
 
     /// Whether both fences are of the same capture.

@@ -77,30 +77,35 @@ impl Books {
     /// Serves a request with no label, on a stream that needs no driver call, from ready memory.
     #[inline(always)]
     pub fn try_alloc(&mut self, bytes: u64, stream: Stream) -> Option<u64> {
-        let size = self.size_for(bytes);
-        let hole = self.ready_fit(size, self.order.known_user(stream)?)?;
+        let lane = self.order.known_user(stream)?;
+        if self.observed {
+            return None;
+        }
         let block = Block {
             requested: bytes,
             ..Block::default()
         };
-        let start = self.heap[hole].span().start;
-        self.heap.take(hole, size, block);
-        self.count_alloc(start, block, stream);
+        let size = self.size_for(bytes);
+        let is_ready = |span| self.pages.is_ready(span);
+        let start = self.heap.try_take(size, lane, block, is_ready)?;
+        self.add_allocated(bytes);
         Some(start)
     }
 
     /// Frees a block with no label and one owner, on a stream that needs no driver call.
     #[inline(always)]
     pub fn try_free(&mut self, address: u64, stream: Stream) -> Option<()> {
-        let found = self.heap.find(address)?;
-        let block = self.heap[found.id].block()?;
-        if block.tag | block.tensor | block.sharing != 0 {
+        let lane = self.order.known(stream)?;
+        if self.observed || self.tracking.frees_left > 0 {
             return None;
         }
-        let fence = self.order.stamp(self.order.known(stream)?);
-        let held = self.heap.hold(found);
-        self.return_to_heap(held, fence);
-        self.count_free(address, block, stream);
+        let block = self.heap.try_free(address, lane, |block| {
+            match block.tag | block.tensor | block.sharing {
+                0 => self.order.try_stamp(lane),
+                _ => None,
+            }
+        })?;
+        self.subtract_allocated(block.requested);
         Some(())
     }
 
@@ -136,8 +141,7 @@ impl Books {
 
     #[inline(always)]
     pub fn count_alloc(&mut self, start: u64, block: Block, stream: Stream) {
-        self.stats.count_alloc(block.requested);
-        self.ledger.allocated.add(block.requested, self.writers);
+        self.add_allocated(block.requested);
         if self.observed {
             self.observe(Action::Allocate, start, block.requested, block.tag, stream);
         }
@@ -145,13 +149,22 @@ impl Books {
 
     #[inline(always)]
     pub fn count_free(&mut self, start: u64, block: Block, stream: Stream) {
-        self.stats.count_free(block.requested);
-        self.ledger
-            .allocated
-            .subtract(block.requested, self.writers);
+        self.subtract_allocated(block.requested);
         if self.observed {
             self.observe(Action::Free, start, block.requested, block.tag, stream);
         }
+    }
+
+    #[inline(always)]
+    fn add_allocated(&mut self, bytes: u64) {
+        self.stats.count_alloc(bytes);
+        self.ledger.allocated.add(bytes, self.writers);
+    }
+
+    #[inline(always)]
+    fn subtract_allocated(&mut self, bytes: u64) {
+        self.stats.count_free(bytes);
+        self.ledger.allocated.subtract(bytes, self.writers);
     }
 
     #[inline(never)]
