@@ -133,3 +133,22 @@ SIM_POOL_TEST(destroy_detaches_and_a_refused_one_does_not, WITH_DRIVER) {
     check_pending(pool);
     DESTROY(pool);
 }
+
+SIM_POOL_TEST(many_streams_settle_down_to_memory_of_their_own, ON_GPU) {
+    enum { STREAMS = 200, SLOTS = 4 * STREAMS, STEPS = 50000 };
+    static CUstream streams[STREAMS];
+    static void *blocks[SLOTS];
+    weir_pool *pool = new_pool();
+    for (int i = 0; i < STREAMS; i++) OK(weir_pool_attach_stream(pool, streams[i] = new_stream()));
+    uint64_t seed = 1, calls = 0;
+    for (int step = 0; step < 2 * STEPS; step++) {
+        if (step == STEPS) calls = sim_stats().calls.total;
+        size_t slot = random_below(&seed, SLOTS);
+        give(pool, blocks[slot], streams[slot % STREAMS]);
+        blocks[slot] = take(pool, 256 << random_below(&seed, 8), streams[slot % STREAMS]);
+    }
+    CHECK_LE(sim_stats().calls.total - calls, STEPS / 20);
+    CHECK_LE(reserved(pool), STREAMS * 400 * KiB);
+    for (int i = 0; i < SLOTS; i++) give(pool, blocks[i], streams[i % STREAMS]);
+    DESTROY(pool);
+}

@@ -124,8 +124,11 @@ fn play(seed: u64, lanes: u32, largest: u64) {
                 let start = hole.map(|id| heap[id].start);
                 assert!(lanes > 1 || start == model.best_fit(size), "seed {seed}");
                 let Some(hole) = hole else { continue };
-                let id = heap.take(hole, size, Block::default());
-                let (span, passed) = (heap[id].span(), model.passed);
+                let (span, passed) = (Span::at(heap[hole].start, size), model.passed);
+                match heap.try_take(size, lane, Block::default(), |_| random.bool()) {
+                    Some(start) => assert_eq!(start, span.start, "seed {seed}"),
+                    None => _ = heap.take(hole, size, Block::default()),
+                }
                 for cell in model.cells(span) {
                     let safe = |f: Fence| f.lane == lane || f.tick <= passed[f.lane.index()];
                     assert!(
@@ -138,9 +141,13 @@ fn play(seed: u64, lanes: u32, largest: u64) {
             }
             10..17 if !live.is_empty() => {
                 let span = live.swap_remove(random.usize(..live.len()));
-                let held = heap.hold(heap.find(span.start).unwrap());
-                heap.free(held, Fence { lane, tick });
-                model.cells(span).fill(Cell::Free(Fence { lane, tick }));
+                let fence = Fence { lane, tick };
+                let admit = |_| random.bool().then_some(fence);
+                if heap.try_free(span.start, lane, admit).is_none() {
+                    let held = heap.hold(heap.find(span.start).unwrap());
+                    heap.free(held, fence);
+                }
+                model.cells(span).fill(Cell::Free(fence));
                 assert!(heap.find(span.start).is_none());
             }
             17 => {

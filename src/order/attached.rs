@@ -45,6 +45,10 @@ impl Attached {
         self.slots[slot_of(stream)] = VACANT;
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     pub fn streams(&self) -> Vec<Stream> {
         self.all.keys().copied().collect()
     }

@@ -338,6 +338,7 @@ impl Order {
         let lane = &mut self.lanes[id.index()];
         if let Kind::Eager(context) = &lane.kind {
             lane.kind = Kind::Lazy(context.clone(), stream);
+            lane.history = None;
         }
         self.attached.insert(stream, id);
         Ok(())

@@ -62,10 +62,15 @@ impl Order {
         self.listed.len()
     }
 
-    /// How many streams seem to have come back after their lanes were retired, up to a bound.
-    /// So many lanes are worth keeping.
-    pub fn returning_streams(&self) -> usize {
-        self.returns.min(4096)
+    /// The attached streams, and the others that may have memory.
+    pub fn stream_count(&self) -> usize {
+        self.by_identity.len()
+    }
+
+    /// How many lanes are worth keeping: for the attached streams, and for those that seem to have
+    /// come back after their lanes were retired, up to a bound.
+    pub fn lasting_streams(&self) -> usize {
+        self.attached.count() + self.returns.min(4096)
     }
 
     /// Moves the first listed lane to the end of the list, unless it has nothing left. Then a stream that

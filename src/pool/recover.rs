@@ -13,6 +13,8 @@ const TRACKED_FREES: u32 = 1 << 16;
 /// What a request with room to grow looks at before it grows: lanes, and holes of each.
 const LANES_PER_MISS: usize = 16;
 const HOLES_PER_LANE: usize = 8;
+/// Streams with less idle memory than this each would keep taking small blocks from one another.
+const SLACK_PER_STREAM: u64 = 256 << 10;
 const MIN_SWEEP: usize = 64;
 /// Fences recorded ahead of need after each sign of lag, and the least frees between two.
 const EARLY_RECORDS: u32 = 256;
@@ -41,6 +43,14 @@ impl Books {
             {
                 return Ok(Some(hole));
             }
+        }
+        let idle = self
+            .stats
+            .reserved
+            .now
+            .saturating_sub(self.stats.allocated.now);
+        if size <= SLACK_PER_STREAM && idle < SLACK_PER_STREAM * self.order.stream_count() as u64 {
+            return Ok(None);
         }
         let mut budget = LANES_PER_MISS;
         for _ in 0..self.order.listed_count() {
@@ -147,7 +157,7 @@ impl Books {
     /// Keeps the lanes in proportion to the streams that have work, however many have lived.
     #[inline]
     pub fn forget_finished_streams(&mut self) {
-        if self.order.listed_count() > self.sweep_at + MIN_SWEEP + self.order.returning_streams() {
+        if self.order.listed_count() > self.sweep_at + MIN_SWEEP + self.order.lasting_streams() {
             self.sweep();
         }
     }
