@@ -23,12 +23,23 @@ class NativeFiles(BuildHookInterface):  # type: ignore[type-arg]
                 sys.exit(f"building Weir needs cargo, make and cc, and {tool} was not found")
 
         root = Path(self.root)
-        # Named outright, since cargo's configuration may send its output where make does not look.
+        # Named outright, since cargo's configuration may send its output elsewhere.
         target = root / os.environ.get("CARGO_TARGET_DIR", "target")
-        env = {**os.environ, "CARGO_TARGET_DIR": str(target)}
-        # A newer compiler's warnings must not stop an install.
-        make = ["make", "python", "cli", "BUILD=build/wheel", "WARNINGS="]
-        subprocess.run(make, cwd=root, env=env, check=True)
+        for crate in ("weir-gpu", "weir-cli"):
+            build = [
+                cargo,
+                "build",
+                "--release",
+                "--locked",
+                "-p",
+                crate,
+                "--target-dir",
+                str(target),
+            ]
+            subprocess.run(build, cwd=root, check=True)
+        # These rules alone: the rest of the Makefile cannot take a space in the checkout's path.
+        make = ["make", "-f", "python/rules.mk", "python", "--old-file=lib", "BUILD=build/wheel"]
+        subprocess.run([*make, f"LIB_DIR={target}/release"], cwd=root, check=True)
 
         for folder in ("lib", "include"):
             built = root / "build/wheel/python/weir" / folder

@@ -12,7 +12,7 @@ python: lib
 	cp -R python/weir/*.py python/weir/py.typed python/weir/shims $(PYTHON_PACKAGE)/
 	cp include/weir.h $(PYTHON_PACKAGE)/include/
 	cp "$(LIB_DIR)/libweir.so" $(PYTHON_PACKAGE)/lib/
-	$(CC) -std=gnu11 $(CFLAGS) $(WARNINGS) -shared -fPIC -pthread -Iinclude -Ipython/weir/shims \
+	$(CC) -std=gnu11 -O2 $(CFLAGS) $(WARNINGS) -shared -fPIC -pthread -Iinclude -Ipython/weir/shims \
 		python/native/*.c $(LDFLAGS) -o $(PYTHON_PACKAGE)/lib/libweir_python.so
 
 gpu-kit-parts: gpu-kit-python
