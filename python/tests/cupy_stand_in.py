@@ -52,6 +52,7 @@ def start(sim):
     _replace("getDeviceCount", c_int, [], lambda: 2)
     _replace("getDevice", c_int, [], current_gpu)
     _replace("setDevice", py_object, [c_int], sim.enter)
+    runtime.getDevice, runtime.setDevice = current_gpu, sim.enter  # As from_dlpack calls them.
     _replace("streamCreateWithFlags", c_ssize_t, [c_uint], create_stream)
     _replace("streamCreateWithPriority", c_ssize_t, [c_uint], create_stream)
     _replace("streamIsCapturing", c_int, [c_ssize_t], is_capturing)

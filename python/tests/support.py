@@ -49,6 +49,7 @@ def environment(gpu=None, **variables):
         inherited["CUDA_VISIBLE_DEVICES"] = ""
     if gpu == "torch":
         inherited["LD_PRELOAD"] = f"{build_runtime()} {build_maths()}"
+        inherited["DISABLE_ADDMM_CUDA_LT"] = "1"  # The stand-in offers cuBLASLt no algorithm.
     return inherited | {key: str(value) for key, value in variables.items()}
 
 

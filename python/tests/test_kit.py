@@ -21,7 +21,7 @@ def test_the_transformer_on_the_cpu():
 @pytest.mark.parametrize("allocator", ["weir", "torch"])
 def test_the_transformer_finds_its_smallest_limit_on_the_simulated_driver(allocator):
     """No kernel runs, so the losses are junk, but every allocation is PyTorch's own."""
-    env = environment("torch", DISABLE_ADDMM_CUDA_LT=1, SIMCUDA_ABORT=1)
+    env = environment("torch", SIMCUDA_ABORT=1)
     done = run([sys.executable, KIT / "transformer.py", "--only", allocator], env)
     result = json.loads(done.stdout)
     assert 1024 * MiB < result["peak_bytes"] <= result["smallest_bytes"]

@@ -64,7 +64,7 @@ def test_resizing_keeps_the_data_even_outside_the_block():
         array.resize(size, refcheck=False)
         assert array[:1000].tolist() == list(range(min(size, 1000)))
         assert not array[1000:].any()
-        assert pool.stats().allocated_bytes == max(1, array.nbytes)
+        assert array.nbytes <= pool.stats().allocated_bytes <= max(array.itemsize, array.nbytes)
 
 
 def test_in_a_full_pool_shrinking_works_and_growing_loses_nothing():

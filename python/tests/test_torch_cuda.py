@@ -139,6 +139,41 @@ def test_a_graph_keeps_its_memory_until_it_is_gone(sim):
     assert sim.stat("physical_bytes") < 8 * MiB  # The generator may keep a seed.
 
 
+@pytest.mark.filterwarnings("ignore:.*no current CUDA context")
+def test_a_captured_training_step_with_a_side_stream_and_older_garbage(sim):
+    weir.torch.install(limit="512MiB")
+    model = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.GELU()).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+    batch, side = torch.empty(1024, 1024, device="cuda"), torch.cuda.Stream()
+
+    def step():
+        optimizer.zero_grad()
+        output = model(batch)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            write(sim, output)
+            write(sim, empty(4 * MiB))
+        output.record_stream(side)
+        torch.cuda.current_stream().wait_stream(side)
+        output.sum().backward()
+        optimizer.step()
+
+    step()
+    garbage, graph = empty(4 * MiB), torch.cuda.CUDAGraph()
+    garbage.record_stream(side)
+    with torch.cuda.graph(graph):
+        del garbage
+        step()
+        torch.cuda.empty_cache()
+    settle(sim)
+    replaying = torch.cuda.Stream()
+    sim.hold(replaying.cuda_stream)
+    with torch.cuda.stream(replaying):
+        graph.replay()
+    write(sim, empty(64 * MiB))
+    sim.finish()
+
+
 def test_out_of_memory_leaves_a_capture_valid(sim):
     weir.torch.install(limit="32MiB")
     graph = torch.cuda.CUDAGraph()
