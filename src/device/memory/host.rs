@@ -40,7 +40,11 @@ impl PageSource for HostPages {
     }
 
     /// An eighth of `ulimit -v`: addresses that Weir merely might use must not starve malloc.
+    /// Valgrind has only some tens of GiB for the whole program.
     fn spare_addresses(&self) -> u64 {
+        if memcheck::is_running() {
+            return 1 << 30;
+        }
         let mut limit = libc::rlimit {
             rlim_cur: libc::RLIM_INFINITY,
             rlim_max: libc::RLIM_INFINITY,
