@@ -4,6 +4,9 @@
 #include "../c_tests/harness.h"
 #include "../c_tests/harness/formats.h"
 
+/* The default card's tables would take most of the time. */
+#define SMALL_CARD "capacity=1GiB"
+
 /* Text is accepted, or refused with a message that can be shown. */
 static bool is_accepted(weir_status status) {
     if (status == WEIR_OK) return true;
@@ -18,10 +21,13 @@ typedef struct meaning {
 } meaning;
 
 /* Whatever is accepted makes a pool that works. */
-static meaning read_options(const char *device, const char *options) {
+static meaning read_options(const char *device, const char *text) {
+    char *options;
+    CHECK(asprintf(&options, "%s,%s", strcmp(device, "virtual") ? "" : SMALL_CARD, text) > 0);
     weir_pool *pool;
     const bool is_valid = is_accepted(weir_pool_create(device, options, &pool));
     CHECK_EQ(is_accepted(weir_pool_check_options(device, options)), is_valid);
+    free(options);
     if (!is_valid) return (meaning){false, 0};
 
     void *block;
@@ -56,7 +62,7 @@ static void fuzz_pool_options(const char *device, const char *text) {
 static void fuzz_size(const char *text) {
     if (strchr(text, ',')) return;
     weir_pool *pool;
-    OK(weir_pool_create("virtual", NULL, &pool));
+    OK(weir_pool_create("virtual", SMALL_CARD, &pool));
     size_t bytes = 0;
     const bool is_valid = is_accepted(weir_pool_parse_size(pool, text, &bytes));
     OK(weir_pool_destroy(pool));
@@ -74,9 +80,12 @@ static void fuzz_variable(const char *variable, const char *text) {
 }
 
 static void fuzz_profiler_options(const char *text) {
+    char *options;
+    CHECK(asprintf(&options, "memory=1MiB,%s", text) > 0);
     weir_profiler *profiler;
-    if (is_accepted(weir_profiler_create("host", text, &profiler)))
+    if (is_accepted(weir_profiler_create("host", options, &profiler)))
         OK(weir_profiler_destroy(profiler));
+    free(options);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

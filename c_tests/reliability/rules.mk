@@ -4,17 +4,29 @@ RELIABILITY := $(RELIABILITY_DIR)/tests
 RELIABILITY_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard c_tests/reliability/*.c))
 RELIABILITY_SUPPORT := $(BUILD)/c_tests/support.o $(BUILD)/c_tests/libharness.a
 
-# For builds of the library with more flags, which must not take the real one's place.
-INSTRUMENTED_DIR := $(abspath $(BUILD))/instrumented
-BUILD_INSTRUMENTED = CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
-	$(CARGO) rustc --release --locked -p weir-gpu --target-dir $(INSTRUMENTED_DIR)
 # LLVM's tools must be as new as rustc's own LLVM.
 LLVM_SUFFIX ?= -$(shell rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
+CLANG ?= clang$(LLVM_SUFFIX)
+# $(call build_instrumented,FOLDER,FLAGS) builds the library with more flags, apart from the real
+# one. RUSTC_BOOTSTRAP lets a stable compiler take the sanitizer's.
+define build_instrumented
+RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
+    $(CARGO) rustc --release --locked -p weir-gpu --target-dir $(BUILD)/instrumented \
+    --crate-type cdylib -- -C debuginfo=line-tables-only $(2)
+mkdir -p $(1) && cp $(BUILD)/instrumented/release/libweir.so $(1)/libweir.so.0
+endef
+
+# One build serves the sanitized suite and the fuzzers.
+SANITIZED_DIR := $(abspath $(BUILD))/sanitized
+SANITIZER_FLAGS := -Z sanitizer=address -C debug-assertions -C passes=sancov-module \
+    -C llvm-args=-sanitizer-coverage-level=3 -C llvm-args=-sanitizer-coverage-inline-8bit-counters \
+    -C llvm-args=-sanitizer-coverage-pc-table
+SANITIZED = LD_LIBRARY_PATH=$(SANITIZED_DIR):$(SIM_DIR)
 COVERAGE_DIR := $(abspath $(BUILD))/coverage
 COVERED = LLVM_PROFILE_FILE=$(COVERAGE_DIR)/%m.profraw LD_LIBRARY_PATH=$(COVERAGE_DIR):$(SIM_DIR)
 COVERAGE_FLAGS = $(COVERAGE_DIR)/libweir.so.0 -instr-profile=$(COVERAGE_DIR)/all.profdata src
 
-.PHONY: test-reliability soak abi abi-record memcheck coverage
+.PHONY: test-reliability soak abi abi-record sanitized-lib sanitize memcheck coverage
 
 $(RELIABILITY_OBJECTS): $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
@@ -37,20 +49,35 @@ abi: lib
 abi-record: lib
 	sh c_tests/reliability/abi/check.sh include/weir.h $(LIB_DIR)/libweir.so --record
 
+sanitized-lib:
+	$(call build_instrumented,$(SANITIZED_DIR),$(SANITIZER_FLAGS))
+
+$(BUILD)/c_tests/suite-sanitized: $(BUILD)/c_tests/suite
+	$(CLANG) -fsanitize=address $(SUITE_OBJECTS) $(SUITE_DIR)/libharness.a $(LINK_WEIR) \
+	    -pthread -ldl -o $@
+
+# A forked child loses what the other threads held, and the quarantine would look like growth.
+# The sanitizer's strstr measures the whole text in each call, which is too slow for long logs.
+sanitize: $(BUILD)/c_tests/suite-sanitized sanitized-lib suite sim
+	$(SANITIZED) ASAN_OPTIONS=intercept_strstr=0 $< --no-skips -fork -a_thousand_loads
+	$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=1 $< --no-skips fork a_thousand_loads
+
 $(RELIABILITY_DIR)/misuse: c_tests/reliability/memcheck/misuse.c | lib
 	@mkdir -p $(@D)
 	$(CC) $(SUITE_CFLAGS) $< $(LINK_WEIR) -o $@
 
+# Valgrind takes a second for each test, so it gets a choice of those with host pools.
+MEMCHECKED := pool/ handler/ sharing/ tags/ tensors/ -mapped] -plain] -pinned] -virtual] \
+    -threads -is_traced
 memcheck: $(RELIABILITY_DIR)/misuse suite sim
 	sh c_tests/reliability/memcheck/check.sh $<
 	$(ON_SIM) valgrind --quiet --error-exitcode=1 --fair-sched=yes --leak-check=full \
 	    --show-leak-kinds=definite --errors-for-leak-kinds=definite \
-	    $(SUITE_DIR)/suite --no-skips --timeout=600 $(FILTER)
+	    $(SUITE_DIR)/suite --no-skips --timeout=600 $(or $(FILTER),$(MEMCHECKED))
 
 coverage: $(RELIABILITY) suite sim
-	$(BUILD_INSTRUMENTED) --crate-type cdylib -- -C instrument-coverage
-	rm -rf $(COVERAGE_DIR) && mkdir $(COVERAGE_DIR)
-	cp $(INSTRUMENTED_DIR)/release/libweir.so $(COVERAGE_DIR)/libweir.so.0
+	rm -rf $(COVERAGE_DIR)
+	$(call build_instrumented,$(COVERAGE_DIR),-C instrument-coverage)
 	$(COVERED) $(SUITE_DIR)/suite --no-skips
 	$(COVERED) $(RELIABILITY) --no-skips
 	llvm-profdata$(LLVM_SUFFIX) merge $(COVERAGE_DIR)/*.profraw -o $(COVERAGE_DIR)/all.profdata

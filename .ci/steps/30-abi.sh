@@ -1,0 +1,2 @@
+# No released symbol, constant, prototype or struct field has changed.
+make abi
