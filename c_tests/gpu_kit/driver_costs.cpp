@@ -52,6 +52,7 @@ void device_queries(CUcontext context) {
     char name[256];
     const char *error_name;
     CUcontext current;
+    unsigned long long id;
     TIME(cuDriverGetVersion, &number);
     TIME(cuGetErrorName, CUDA_ERROR_NOT_READY, &error_name);
     TIME(cuDeviceGetCount, &number);
@@ -64,6 +65,7 @@ void device_queries(CUcontext context) {
     TIME(cuDevicePrimaryCtxRelease_v2, 0);
     TIME(cuCtxGetCurrent, &current);
     TIME(cuCtxGetDevice, &number);
+    TIME(cuCtxGetId, context, &id);
     TIME(cuCtxPushCurrent_v2, context);
     TIME(cuCtxPopCurrent_v2, &current);
     TIME(cuCtxSynchronize);
