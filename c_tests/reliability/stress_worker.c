@@ -6,7 +6,7 @@
 
 enum { MOST_BLOCKS = 24, GRAPH_BLOCKS = 4, MAILBOX_SLOTS = 16 };
 
-/* Thread N has kinds N and N + 3, so there are two streams of each. */
+/* Thread N has kinds N and N + 3, so each kind is there twice. */
 enum kind { LEGACY, PER_THREAD, BLOCKING, ATTACHED, HELD, RECYCLED, PLAIN_STREAM, ATTACHED_HELD };
 
 typedef struct lane {
@@ -352,6 +352,8 @@ void *run_worker(void *argument) {
     CU(cu.EventCreate(&me.event, 0));
     for (unsigned i = 0; i < 2; i++) {
         me.lanes[i].kind = (enum kind)((number + 3 * i) % THREADS);
+        /* Two threads share the legacy stream in one test, and all 16 differ in the other. */
+        if (shared->has_graphs && i == 1 && me.lanes[i].kind == LEGACY) me.lanes[i].kind = RECYCLED;
         open_lane(&me.lanes[i]);
     }
     while (me.calls < shared->calls_per_thread) step();
