@@ -252,3 +252,23 @@ POOL_TEST(host_and_virtual_pools_ignore_streams, HOST | VIRTUAL) {
     OK(weir_pool_detach_stream(pool, streams[1]));
     DESTROY(pool);
 }
+
+/* So many that the pool stops remembering which free was when. */
+SIM_POOL_TEST(thousands_of_queued_frees_all_stay_out_of_reach, WITH_DRIVER) {
+    for (int is_attached = 0; is_attached < 2; is_attached++) {
+        static void *blocks[4096];
+        const size_t bytes = BLOCK / COUNT_OF(blocks);
+        weir_pool *pool = new_one_block_pool();
+        CUstream held = new_held_stream(), other = new_stream();
+        if (is_attached) OK(weir_pool_attach_stream(pool, held));
+        for (size_t i = 0; i < COUNT_OF(blocks); i++) blocks[i] = take(pool, bytes, held);
+        for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+            work_on(blocks[i], bytes, held);
+            give(pool, blocks[i], held);
+            if (i % 1500 == 0) refused(pool, bytes, other);
+        }
+        refused(pool, bytes, other);
+        check_pending(pool);
+        DESTROY(pool);
+    }
+}
