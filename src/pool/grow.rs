@@ -66,9 +66,17 @@ impl Pool {
         }
 
         let (claimed, undo) = books.heap.claim(hole, span);
+        let held = books.stats.reserved.now;
         let (mut books, carried_out) = self.carry_out(gate, books, source, &plan);
         if let Err((error, bytes)) = carried_out {
             books.unclaim(claimed, undo);
+            if source.refuses_at_grant() {
+                // Kept, the new pages would pass for memory that the system has given.
+                let made = books.stats.reserved.now.saturating_sub(held);
+                let plan = (books.pages).plan_release(made, |fence| books.order.has_passed(fence));
+                let (_books, released) = self.carry_out(gate, books, source, &plan);
+                released.map_err(|(error, _)| error)?;
+            }
             return attempt.classify(error, bytes);
         }
         books.wake(span).expect("the plan was carried out");
