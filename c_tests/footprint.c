@@ -135,3 +135,13 @@ POOL_TEST(threads_that_come_and_go_leave_no_host_memory, MAPPED | HOST) {
     CHECK_LE(host_bytes(), before + 64 * KiB);
     DESTROY(pool);
 }
+
+SIM_POOL_TEST(large_pages_are_not_taken_far_ahead_of_need, MAPPED) {
+    weir_pool *pool = new_pool_on_card(80 * GiB, "");
+    void *large = take(pool, 16 * GiB, NULL), *small = take(pool, 1, NULL);
+    CHECK_LE(reserved(pool), 16 * GiB + 32 * MiB);
+    CHECK_LE(sim_stats().calls.create, 200);
+    give(pool, large, NULL);
+    give(pool, small, NULL);
+    DESTROY(pool);
+}

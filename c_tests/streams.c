@@ -272,3 +272,26 @@ SIM_POOL_TEST(thousands_of_queued_frees_all_stay_out_of_reach, WITH_DRIVER) {
         DESTROY(pool);
     }
 }
+
+/* Pages that the stream has finished with can go anywhere, and the others only where they are. */
+SIM_POOL_TEST(a_lagging_stream_saves_finished_pages_for_a_request_that_needs_them, MAPPED) {
+    static const size_t pages[] = {10, 1, 12, 1, 8, 1, 8, 1, 8, 1};
+    void *blocks[COUNT_OF(pages)];
+    weir_pool *pool = new_pool_with("limit=%zu,wait=0", 51 * PAGE);
+    CUstream stream = new_stream();
+    for (size_t i = 0; i < COUNT_OF(pages); i++) blocks[i] = take(pool, pages[i] * PAGE, stream);
+    for (size_t i = 4; i < COUNT_OF(pages); i += 2) give(pool, blocks[i], stream);
+    give(pool, blocks[0], stream);
+    CU(sim.hold(stream));
+    work_on(blocks[2], 12 * PAGE, stream);
+    give(pool, blocks[2], stream);
+
+    blocks[4] = take(pool, 13 * PAGE, stream);
+    blocks[0] = take(pool, 10 * PAGE, stream);
+    blocks[2] = take(pool, 21 * PAGE, stream);
+    check_nobody_waited();
+    blocks[6] = blocks[8] = NULL;
+    CU(sim.release(stream));
+    for (size_t i = 0; i < COUNT_OF(pages); i++) give(pool, blocks[i], stream);
+    DESTROY(pool);
+}

@@ -61,6 +61,14 @@ impl Span {
         }
     }
 
+    /// The granules that it covers, which may be none.
+    pub fn whole_granules(self) -> Self {
+        Self {
+            start: self.start.next_multiple_of(GRANULE),
+            end: self.end / GRANULE * GRANULE,
+        }
+    }
+
     /// The granules that it touches.
     pub fn in_granules(self) -> Self {
         Self {

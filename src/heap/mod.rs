@@ -97,16 +97,8 @@ impl Heap {
         }
     }
 
-    /// Makes the first `size` bytes of `hole` a live block.
-    #[inline]
-    pub fn take(&mut self, hole: NodeId, size: u64, block: Block) -> NodeId {
-        let id = self.cut_front(hole, size, State::Held);
-        self.commit(id, block);
-        id
-    }
-
-    /// `best_fit` and `take` in one, if the hole is plainly `user`'s own and `is_ready` agrees.
-    /// Returns the block's address.
+    /// `best_fit`, `claim_front` and `commit` in one, if the hole is plainly `user`'s own and
+    /// `is_ready` agrees. Returns the block's address.
     #[inline(always)]
     pub fn try_take(
         &mut self,
@@ -137,10 +129,10 @@ impl Heap {
             ..before
         };
         if span.start > self.nodes[hole].start {
-            let front = self.cut_front(hole, span.start - self.nodes[hole].start, State::Held);
+            let front = self.claim_front(hole, span.start - self.nodes[hole].start);
             self.enter(front, part(self.nodes[front].span()));
         }
-        (self.cut_front(hole, span.size(), State::Held), part(span))
+        (self.claim_front(hole, span.size()), part(span))
     }
 
     /// Makes a claimed node a live block.
@@ -237,15 +229,15 @@ impl Heap {
         }
     }
 
-    /// Gives the first `size` bytes of a hole the new `state`. Any rest keeps the hole's id.
+    /// Sets the first `size` bytes of a hole aside. Any rest keeps the hole's id.
     #[inline]
-    fn cut_front(&mut self, id: NodeId, size: u64, state: State) -> NodeId {
+    pub fn claim_front(&mut self, id: NodeId, size: u64) -> NodeId {
         self.nodes.reserve();
         let State::Hole { bin, lane, .. } = self.nodes[id].state else {
             unreachable!("only holes are cut")
         };
         let bins = &mut self.bins[lane.index()];
-        cut_front(&mut self.nodes.ring(), bins, bin, id, size, state)
+        cut_front(&mut self.nodes.ring(), bins, bin, id, size, State::Held)
     }
 
     fn add_before(&mut self, next: NodeId, span: Span, state: State) -> NodeId {

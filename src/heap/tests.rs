@@ -53,6 +53,12 @@ impl Heap {
 
 const BASE: u64 = 1 << 30;
 
+fn take(heap: &mut Heap, hole: NodeId, size: u64) -> NodeId {
+    let claimed = heap.claim_front(hole, size);
+    heap.commit(claimed, Block::default());
+    claimed
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Cell {
     Live,
@@ -127,7 +133,7 @@ fn play(seed: u64, lanes: u32, largest: u64) {
                 let (span, passed) = (Span::at(heap[hole].start, size), model.passed);
                 match heap.try_take(size, lane, Block::default(), |_| random.bool()) {
                     Some(start) => assert_eq!(start, span.start, "seed {seed}"),
-                    None => _ = heap.take(hole, size, Block::default()),
+                    None => _ = take(&mut heap, hole, size),
                 }
                 for cell in model.cells(span) {
                     let safe = |f: Fence| f.lane == lane || f.tick <= passed[f.lane.index()];
@@ -220,11 +226,8 @@ fn a_crowded_bin_still_gives_the_best_fit() {
     let (mut heap, mut random) = (Heap::new(), fastrand::Rng::with_seed(1));
     heap.add_range(Span::at(BASE, 1 << 44));
     let mut take = |size| {
-        heap.take(
-            heap.best_fit(size, LaneId::CLEAN).unwrap(),
-            size,
-            Block::default(),
-        )
+        let hole = heap.best_fit(size, LaneId::CLEAN).unwrap();
+        take(&mut heap, hole, size)
     };
     let size = |units: u64| (1 << 30) + units * ALIGNMENT;
     let pairs = (0..3000).map(|_| (take(size(random.u64(..2000))), take(ALIGNMENT)).0);

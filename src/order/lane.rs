@@ -118,6 +118,18 @@ impl Lane {
         if self.open_bytes == 0 && self.marks.len() >= MAX_MARKS {
             self.query(spares)?;
         }
+        self.mark(stream, tick, bytes, spares)
+    }
+
+    /// `record`, straight after a query.
+    #[inline]
+    pub fn mark(
+        &mut self,
+        stream: Stream,
+        tick: u64,
+        bytes: u64,
+        spares: &mut Spares,
+    ) -> Result<()> {
         let is_moved = self.open_bytes > 0 || self.marks.len() >= MAX_MARKS;
         match self.marks.back_mut() {
             Some(mark) if is_moved && Arc::strong_count(&mark.event) == 1 => {

@@ -172,7 +172,7 @@ impl Order {
                 } else if lane.marks.is_empty() && stream.is_idle(context, &relaxed)? {
                     lane.pass(lane.last, spares);
                 } else {
-                    lane.record(stream, lane.last, u64::MAX, spares)?;
+                    lane.mark(stream, lane.last, u64::MAX, spares)?;
                 }
             }
             _ => {}

@@ -231,6 +231,19 @@ impl Pages {
         any
     }
 
+    /// Whether `span` lies on pages that are at home there and could not serve anywhere else. At
+    /// its ends, where it shares granules, any page will do.
+    pub fn is_on_fixed_pages(&self, span: Span, passed: impl Fn(Fence) -> bool) -> bool {
+        let inside = span.whole_granules();
+        let mut covered = inside.start;
+        self.mappings(inside).all(|(id, mapping)| {
+            let page = self.page(id);
+            std::mem::replace(&mut covered, mapping.end) >= mapping.start
+                && page.home == Some(mapping.start)
+                && !page.can_move(&passed)
+        }) && covered >= inside.end
+    }
+
     /// The bytes of the pages that `plan` and `plan_release` could use.
     pub fn movable_bytes(&self, passed: impl Fn(Fence) -> bool) -> u64 {
         let pages = self.pages.iter().map(|(_, page)| page);

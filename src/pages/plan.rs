@@ -15,6 +15,8 @@ pub struct Supply {
     pub easy_room: u64,
     /// The size for new pages, a power of two. They are smaller where that is all that fits.
     pub page_size: u64,
+    /// A page from the easy room sticks out of the span by less than this.
+    pub overhang: u64,
     /// If not, an idle page serves elsewhere by being released and made again.
     pub can_alias: bool,
 }
@@ -258,12 +260,14 @@ impl Builder<'_> {
         let region = self.pages.region(address);
         let is_open = |size| {
             let slot = region.slot(address, size);
+            let overhang = size - slot.overlap(self.span).size();
             region.span.covers(slot)
                 && self
                     .placed
                     .last()
                     .is_none_or(|(_, last)| last.end <= slot.start)
-                && size - slot.overlap(self.span).size() <= self.slack
+                && overhang <= self.slack
+                && (overhang < self.supply.overhang || self.supply.easy_room < size)
                 && (self.pages.mappings(slot)).all(|(_, m)| is_within(&self.unmapped, m))
         };
         let sizes = self.spares.iter().map(|&id| self.pages.page(id).size);

@@ -218,6 +218,7 @@ fn play(seed: u64) {
                             room,
                             easy_room,
                             page_size,
+                            overhang: GRANULE << random.u32(..4),
                             can_alias,
                         },
                         passed,

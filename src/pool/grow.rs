@@ -34,6 +34,7 @@ impl Pool {
             room: room.easy(),
             easy_room: room.easy(),
             page_size: room.page_size(request.size),
+            overhang: room.overhang(request.size),
             can_alias: source.can_alias(),
         };
         // With room to spare, grow: pages that stay where they are cost nothing later.
@@ -80,10 +81,7 @@ impl Pool {
             return attempt.classify(error, bytes);
         }
         books.wake(span).expect("the plan was carried out");
-        let block = books.describe(request.bytes, request.label, request.user.graph);
-        books.heap.commit(claimed, block);
-        books.count_alloc(span.start, block, request.stream);
-        Ok(Growth::Served(span.start))
+        Ok(Growth::Served(books.serve_claimed(claimed, request)))
     }
 
     /// No hole will do: the best lacks `lack` bytes, or there is none. Fresh addresses may.

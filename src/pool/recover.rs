@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::heap::NodeId;
 use crate::order::{Fence, Identity, LaneId, Outlook};
 use crate::pages::{Asleep, Idle};
-use crate::span::{GRANULE, Span};
+use crate::span::{ALIGNMENT, GRANULE, Span};
 
 /// Frees without pressure after which pages are no longer tracked.
 const TRACKED_FREES: u32 = 1 << 16;
@@ -17,8 +17,10 @@ const HOLES_PER_LANE: usize = 8;
 const SLACK_PER_STREAM: u64 = 256 << 10;
 const MIN_SWEEP: usize = 64;
 /// Fences recorded ahead of need after each sign of lag, and the least frees between two.
-const EARLY_RECORDS: u32 = 256;
-const EARLY_SPACING: u64 = 4;
+const EARLY_RECORDS: u32 = 1024;
+const EARLY_SPACING: u64 = 16;
+/// The sizes of hole among which a request looks for unfinished pages.
+const UNFINISHED_TRIES: usize = 8;
 
 impl Books {
     /// A hole whose first `size` bytes are ready, if one can be had without a memory call.
@@ -64,6 +66,29 @@ impl Books {
             self.shed(largest, own);
         }
         self.awake_fit(size, user)
+    }
+
+    /// While the device lags and memory is tight: a place, now ready, on pages that `own` has freed
+    /// but not finished with. Only `own` can use those, and only there. Finished pages can go
+    /// anywhere, so they are saved for the request that would otherwise have to wait.
+    #[inline]
+    pub fn wake_unfinished(&mut self, size: u64, own: LaneId) -> Option<(NodeId, Span)> {
+        if size < GRANULE || self.tracking.frees_left == 0 || self.tracking.early_records == 0 {
+            return None;
+        }
+        let mut least = size;
+        for _ in 0..UNFINISHED_TRIES {
+            let hole = self.heap.best_fit(least, own)?;
+            let all = self.heap[hole].span();
+            for span in [Span::at(all.start, size), Span::at(all.end - size, size)] {
+                let passed = |fence| self.order.has_passed(fence);
+                if self.pages.is_on_fixed_pages(span, passed) && self.wake(span).is_ok() {
+                    return Some((hole, span));
+                }
+            }
+            least = all.size() + ALIGNMENT;
+        }
+        None
     }
 
     /// The best fit, if its pages are ready or need only be woken.

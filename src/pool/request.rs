@@ -102,11 +102,15 @@ impl Pool {
             user: books.order.user(stream)?,
         };
         let user = request.user.identity;
-        let hole = match books.ready_fit(request.size, books.order.lane_of(user)) {
-            None => books.recover(request.size, user)?,
-            hole => hole,
-        };
-        if let Some(hole) = hole {
+        let lane = books.order.lane_of(user);
+        if let Some(hole) = books.ready_fit(request.size, lane) {
+            return Ok(books.serve(hole, &request));
+        }
+        if let Some((hole, span)) = books.wake_unfinished(request.size, lane) {
+            let (claimed, _) = books.heap.claim(hole, span);
+            return Ok(books.serve_claimed(claimed, &request));
+        }
+        if let Some(hole) = books.recover(request.size, user)? {
             return Ok(books.serve(hole, &request));
         }
         drop(books);
@@ -292,9 +296,15 @@ impl Pool {
 impl Books {
     /// Hands out the front of `hole`, which is ready.
     pub fn serve(&mut self, hole: NodeId, request: &Request) -> u64 {
-        let start = self.heap[hole].span().start;
+        let claimed = self.heap.claim_front(hole, request.size);
+        self.serve_claimed(claimed, request)
+    }
+
+    #[inline]
+    pub fn serve_claimed(&mut self, claimed: NodeId, request: &Request) -> u64 {
+        let start = self.heap[claimed].span().start;
         let block = self.describe(request.bytes, request.label, request.user.graph);
-        self.heap.take(hole, request.size, block);
+        self.heap.commit(claimed, block);
         self.count_alloc(start, block, request.stream);
         start
     }

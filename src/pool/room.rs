@@ -91,9 +91,14 @@ impl Room {
     pub fn page_size(&self, more: u64) -> u64 {
         let held = self.pool.used.saturating_add(more);
         let size = (held / 8)
-            .min((held / 128).max(16 << 20))
+            .min((held / 128).max(32 << 20))
             .min(self.capacity() / 512);
         1 << size.max(GRANULE).ilog2()
+    }
+
+    /// The most memory to take ahead of need. What the last request took so is never used.
+    pub fn overhang(&self, more: u64) -> u64 {
+        (self.pool.used.saturating_add(more) / 512).max(16 << 20)
     }
 }
 
