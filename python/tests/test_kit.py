@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="n
 
 
 def test_the_transformer_on_the_cpu():
-    output = run([sys.executable, KIT / "transformer.py", "--cpu"], environment()).stdout
+    env = environment(OMP_NUM_THREADS=1)  # Spinning threads crawl on a busy machine.
+    output = run([sys.executable, KIT / "transformer.py", "--cpu"], env).stdout
     assert "bit-identical" in output
     assert re.search(r"^weir .* \d+ MiB +\d+ MiB$", output, re.M), output
 
