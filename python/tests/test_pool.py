@@ -1,3 +1,4 @@
+import asyncio
 import copy
 import csv
 import dataclasses
@@ -151,6 +152,21 @@ def test_tags_nest_survive_errors_and_belong_to_their_thread():
     assert pool.tag_stats("model/kv").allocated_bytes == caught.value.args[0].nbytes
     assert pool.tag_stats("model").allocated_bytes == 100 + weights.nbytes
     assert pool.stats().allocated_bytes == 120 + untagged.nbytes
+
+
+def test_tasks_that_close_their_tags_out_of_order_leave_none_behind():
+    async def task(name, turns):
+        with weir.tag(name):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return weir.current_tag()
+
+    async def interleaved():
+        return await asyncio.gather(task("short", 1), task("long", 3))
+
+    with weir.tag("server"):
+        assert asyncio.run(interleaved())[1] == "long"
+        assert weir.current_tag() == "server"
 
 
 def test_a_tag_that_would_do_nothing_objects():

@@ -104,6 +104,13 @@ def test_record_stream_delays_reuse(sim):
     assert sim.stat("physical_bytes") == 0
 
 
+def test_a_span_takes_pytorchs_streams(sim):
+    profiler, side = weir.Profiler("cuda:0"), torch.cuda.Stream()
+    with profiler.span("kernel", side):
+        sim.write(side.cuda_stream, 0, 0, ns=2_000_000)
+    assert profiler.query("kernel").total_ns == pytest.approx(2_000_000, abs=1000)
+
+
 def test_a_tensor_is_freed_on_the_stream_that_made_it(sim):
     weir.torch.install()
     side = torch.cuda.Stream()
