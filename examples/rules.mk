@@ -3,9 +3,16 @@ EXAMPLES_DIR := $(BUILD)/examples
 
 .PHONY: demo test-examples
 
+BUILD_EXAMPLE = $(CC) -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -Iinclude
+
 $(EXAMPLES_DIR)/%: examples/%.c include/weir.h | lib
 	@mkdir -p $(@D)
-	$(CC) -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -Iinclude $< $(LINK_WEIR) -ldl -lm -o $@
+	$(BUILD_EXAMPLE) $< $(LINK_WEIR) -ldl -lm -o $@
+
+$(EXAMPLES_DIR)/guide: packaging/tests/extract_examples.awk docs/guide.md | lib
+	@mkdir -p $(@D)
+	awk -v folder=$(@D) -f $^
+	$(BUILD_EXAMPLE) $@.c $(LINK_WEIR) -o $@
 
 demo: $(EXAMPLES_DIR)/demo
 	@$<
@@ -20,7 +27,8 @@ endef
 
 test: test-examples
 
-test-examples: $(EXAMPLES_DIR)/demo $(EXAMPLES_DIR)/neighbour_search sim
+test-examples: $(addprefix $(EXAMPLES_DIR)/,demo guide neighbour_search) sim
+	$(call check_example,guide,1,)
 	$(call check_example,demo,0,"on the host" ^Remedy: Splitting "fill output")
 	$(call check_example,demo,1,"on GPU 0" ^Remedy: Splitting "fill output")
 	$(call check_example,neighbour_search,0,\"host\" "4.64 GiB" "in batches" ^Found)

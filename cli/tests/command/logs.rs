@@ -254,3 +254,20 @@ fn other_files_are_told_what_was_expected() {
     assert_refused("{\"a\": 1}", &["traceEvents", "segments"]);
     Run::of(weir().args(["replay", "/no/such/trace"])).assert_error(&["/no/such/trace"]);
 }
+
+/// The library wrote this file in version 1 of the format. It must never be edited.
+#[test]
+fn a_stored_log_of_version_1_opens_whole() {
+    let stored = include_bytes!("../stored/log-1.csv");
+    let answer = replay(stored);
+    assert_eq!(answer["operations"], 7);
+    assert_eq!(answer["peak_allocated_bytes"], 14 * MIB + 1000);
+    assert_note(&answer, "1 request that failed");
+    let holders = [
+        ("model/kv", 8 * MIB),
+        ("=a,\"b\"", 4 * MIB),
+        ("é\\\n\\xff", 2 * MIB),
+        ("(untagged)", 1000),
+    ];
+    assert_holders(stored, &holders);
+}
