@@ -121,7 +121,10 @@ impl Pool {
 /// `idle` bytes of whole segments have just proved too small.
 fn segment_size(request: u64, idle: u64, room: &Room) -> u64 {
     let needed = request.next_multiple_of(GRANULE);
-    let page = room.page_size(request);
+    // One live block strands all of a shared segment, so it is no more than may be taken ahead.
+    let page = room
+        .page_size(request)
+        .min(1 << room.overhang(request).ilog2());
     let generous = match idle {
         // Small blocks share a segment, as they would a page.
         _ if request <= page / 16 => page,
