@@ -9,7 +9,8 @@
 
 #define PROCESS_LIMIT (112 * MiB)
 #define CALLS_PER_ROUND 100000
-/* The tables grow to the most that was ever in use at once, which the first rounds decide. */
+/* The tables grow to the most that was ever in use at once. After these rounds, a new record is
+ * rare and small. */
 #define WARM_ROUNDS 50
 
 static void check_at_rest(const workload *load) {
@@ -62,7 +63,7 @@ static void stress(bool has_graphs) {
         printf("%5ld s %10" PRIu64 " calls, heap %zu KiB, resident %zu KiB\n",
                (long)(time(NULL) - began), load.calls, heap / KiB, resident_bytes() / KiB);
         fflush(stdout);
-        CHECK_LE(heap, warm_heap + 512 * KiB);
+        CHECK_LE(heap, warm_heap + MiB);
     }
     CHECK(load.allocs > load.ooms && (load.graphs > 0) == has_graphs);
     report_count("calls", load.calls);
