@@ -189,3 +189,45 @@ SIM_POOL_TEST(other_threads_at_any_moment, WITH_DRIVER) {
     for (size_t i = 0; i < COUNT_OF(threads); i++) join_thread(threads[i]);
     DESTROY(pool);
 }
+
+/* Synchronising would break the capture, so there is nothing to do but fail. */
+POOL_TEST(frees_on_any_stream_beside_a_blocking_capture, WITH_DRIVER) {
+    weir_pool *pool = new_pool_with("limit=%zu,wait=3600", BLOCK);
+    CUstream capturing, other = new_stream();
+    CU(cu.StreamCreate(&capturing, CU_STREAM_DEFAULT));
+    give(pool, take(pool, BLOCK, other), WEIR_STREAM_ANY);
+    begin_capture(capturing);
+    CHECK_EQ(refused(pool, BLOCK, other).pending_bytes, BLOCK);
+    destroy_graph(end_capture(capturing));
+    use_briefly(pool, BLOCK, other);
+    DESTROY(pool);
+    CU(cu.StreamDestroy(capturing));
+}
+
+SIM_POOL_TEST(a_siblings_frees_on_any_stream_beside_a_blocking_capture, ON_GPU) {
+    weir_pool *pool = new_pool_on_card(BLOCK, "wait=3600"), *sibling = new_pool();
+    CUstream capturing, other = new_stream();
+    CU(cu.StreamCreate(&capturing, CU_STREAM_DEFAULT));
+    give(sibling, take(sibling, BLOCK, other), WEIR_STREAM_ANY);
+    begin_capture(capturing);
+    CHECK_EQ(refused(pool, BLOCK, other).sibling_bytes, BLOCK);
+    destroy_graph(end_capture(capturing));
+    use_briefly(pool, BLOCK, other);
+    DESTROY(pool);
+    DESTROY(sibling);
+    CU(cu.StreamDestroy(capturing));
+}
+
+/* The frees on created streams are enough, so the device need not be synchronised. */
+SIM_POOL_TEST(a_trim_leaves_frees_on_any_stream_for_last, MAPPED) {
+    weir_pool *pool = new_pool();
+    CUstream capturing = new_stream(), busy = new_held_stream();
+    void *block = take(pool, BLOCK, busy);
+    use_briefly(pool, BLOCK, busy);
+    give(pool, block, WEIR_STREAM_ANY);
+    begin_capture(capturing);
+    OK(weir_pool_trim(pool, BLOCK + BLOCK / 2));
+    destroy_graph(end_capture(capturing));
+    CHECK_LE(reserved(pool), BLOCK + BLOCK / 2);
+    DESTROY(pool);
+}

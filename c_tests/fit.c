@@ -112,3 +112,45 @@ SIM_POOL_TEST(between_two_pools_under_the_gpu_limit, ON_GPU) {
     run((workload){.pools = {new_pool(), new_pool()}, .room = 4 * GiB, .page = 8 * MiB,
                    .steps = 2000, .seed = 4});
 }
+
+enum { ROUNDS = 3000 };
+
+static int requests_done;
+
+/* A request that fails has still looked at the fences, and so has news for the other thread. */
+static void *finish_work_and_look(void *pool) {
+    while (!LOAD(requests_done)) {
+        void *block;
+        CU(sim.release_all());
+        FAILS(weir_pool_alloc(pool, GiB, WEIR_STREAM_ANY, &block), OUT_OF_MEMORY, "");
+    }
+    return NULL;
+}
+
+/* There is room for one page, which `owner` frees behind held work and `pool` then asks for. */
+static void pass_one_page_around(weir_pool *owner, weir_pool *pool) {
+    CUstream stream = new_stream();
+    pthread_t thread = start_thread(finish_work_and_look, owner);
+    for (int round = 0; round < ROUNDS; round++) {
+        void *block = take(owner, PAGE, WEIR_STREAM_ANY);
+        CU(sim.hold(stream));
+        work_on(block, PAGE, stream);
+        give(owner, block, stream);
+        give(pool, take(pool, PAGE, WEIR_STREAM_ANY), NULL);
+    }
+    INCREMENT(requests_done);
+    join_thread(thread);
+}
+
+SIM_POOL_TEST(frees_that_another_thread_sees_finish, WITH_DRIVER) {
+    weir_pool *pool = new_pool_with("limit=%zu", PAGE);
+    pass_one_page_around(pool, pool);
+    DESTROY(pool);
+}
+
+SIM_POOL_TEST(a_siblings_frees_that_another_thread_sees_finish, ON_GPU) {
+    weir_pool *pool = new_pool_on_card(PAGE, ""), *sibling = new_pool();
+    pass_one_page_around(sibling, pool);
+    DESTROY(pool);
+    DESTROY(sibling);
+}

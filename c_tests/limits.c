@@ -126,6 +126,32 @@ SIM_POOL_TEST(headroom_never_waits, ON_GPU) {
     free_and_destroy(pool, live);
 }
 
+/* cuMemFree waits for the whole device, even for a segment that nothing uses. */
+static void check_idle_segments_stay_while_busy(weir_pool *pool, weir_pool *plain) {
+    use_briefly(pool, PAGE, new_held_stream());
+    use_briefly(plain, 400 * MiB, NULL);
+    CU(sim.reset_stats(0));
+    use_briefly(pool, 450 * MiB, new_stream());
+    check_nobody_waited();
+    CU(sim.release_all());
+    use_briefly(pool, 460 * MiB, NULL);
+    CHECK_LE(device_stats("cuda:0").reserved_bytes, 512 * MiB);
+}
+
+SIM_POOL_TEST(headroom_does_not_wait_to_free_a_segment, PLAIN) {
+    weir_pool *pool = new_pool_on_card(GiB, "headroom=50%");
+    check_idle_segments_stay_while_busy(pool, pool);
+    DESTROY(pool);
+}
+
+SIM_POOL_TEST(headroom_does_not_wait_to_free_a_siblings_segment, ON_GPU) {
+    weir_pool *pool = new_pool_on_card(GiB, "headroom=50%");
+    weir_pool *plain = new_pool_on("cuda:0", "backend=plain");
+    check_idle_segments_stay_while_busy(pool, plain);
+    DESTROY(pool);
+    DESTROY(plain);
+}
+
 SIM_POOL_TEST(memory_that_others_take_and_return_is_noticed, ON_GPU) {
     weir_pool *pool = new_pool_on_card(GiB, "");
     use_briefly(pool, 100 * MiB, NULL);

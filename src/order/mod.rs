@@ -18,7 +18,7 @@ pub use fence::{Fence, LaneId};
 use history::History;
 pub use lane::Identity;
 use lane::{Kind, Lane, Spares};
-pub use progress::Outlook;
+pub use progress::{Outlook, Outlooks};
 
 use crate::Map;
 use crate::device::context::Context;

@@ -26,6 +26,20 @@ pub enum Outlook {
     Graph,
 }
 
+/// The outlooks that some lane had, at one moment.
+#[derive(Clone, Copy, Default)]
+pub struct Outlooks(u8);
+
+impl Outlooks {
+    pub fn has(self, outlook: Outlook) -> bool {
+        self.0 & 1 << outlook as u8 != 0
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
 impl Order {
     #[inline]
     pub fn has_passed(&self, fence: Fence) -> bool {
@@ -209,14 +223,23 @@ impl Order {
         self.listed().any(|id| self.lane_outlook(id) == outlook)
     }
 
+    pub fn outlooks(&self) -> Outlooks {
+        let bit = |id| 1 << self.lane_outlook(id) as u8;
+        Outlooks(self.listed().fold(0, |bits, id| bits | bit(id)))
+    }
+
     pub fn unsynchronized_bytes(&self) -> u64 {
         self.unsynchronized
     }
 
     /// Whether synchronising the device would free memory, and is not known to break a capture.
     pub fn should_synchronize(&self) -> Result<bool> {
-        Ok(self.expects(Outlook::AnyStream)
-            && Stream::LEGACY.capture(&self.contexts[0])? == Capture::None)
+        Ok(self.expects(Outlook::AnyStream) && self.can_synchronize()?)
+    }
+
+    /// False while a blocking stream captures. The driver does not tell of other captures.
+    pub fn can_synchronize(&self) -> Result<bool> {
+        Ok(Stream::LEGACY.capture(&self.contexts[0])? == Capture::None)
     }
 
     /// The device was synchronised, at or after `tick`.

@@ -3,7 +3,7 @@
 
 use super::books::Books;
 use crate::heap::{Hole, NodeId, State};
-use crate::order::Outlook;
+use crate::order::{Outlook, Outlooks};
 use crate::report::pool::Parts;
 use crate::span::{GRANULE, Span};
 
@@ -40,6 +40,9 @@ pub struct Shortage {
 }
 
 pub struct Prospects {
+    /// Of the same moment as the lacks. Once the lock is let go, another thread's poll may find
+    /// that the fences have passed, which must not be taken for there being nothing to wait for.
+    pub outlooks: Outlooks,
     pub lack_after_waiting: Option<u64>,
     pub lack_after_sync: Option<u64>,
     pub parts: Parts,
@@ -137,6 +140,7 @@ impl Books {
                 .map(|need| need.saturating_sub(unpinned))
         };
         let prospects = Prospects {
+            outlooks: self.order.outlooks(),
             lack_after_waiting: lack_after(Outlook::Queued),
             lack_after_sync: lack_after(Outlook::AnyStream),
             parts: census.parts(),

@@ -62,8 +62,7 @@ impl Pool {
             }
         };
         if plan.uneasy_bytes > 0 && room.sibling_bytes > 0 && !attempt.spared_headroom {
-            let others = plan.uneasy_bytes;
-            return Ok(Growth::Crowded { own: 0, others });
+            return Ok(Growth::Crowded(plan.uneasy_bytes));
         }
 
         let (claimed, undo) = books.heap.claim(hole, span);

@@ -38,6 +38,40 @@ impl Pool {
         }
     }
 
+    /// Returns `bytes` of this pool's idle segments and the other pools' idle memory. Headroom is
+    /// not worth a wait, so while the device is seen to be busy, segments stay.
+    pub(super) fn spare_headroom(&self, mut gate: Gate, mut bytes: u64) -> Result<Gate> {
+        let siblings = self.device.siblings(self);
+        let pools = || {
+            [self]
+                .into_iter()
+                .chain(siblings.iter().map(|pool| &**pool))
+        };
+        let mut is_busy = false;
+        if pools().any(Self::may_wait_to_give_back) {
+            for pool in pools() {
+                let order = &mut pool.books.lock().order;
+                order.next_round();
+                order.poll_all()?;
+                is_busy |= order.expects(Outlook::Queued);
+            }
+        }
+        // A pool's own idle pages are in its plan already.
+        let has_pages = matches!(self.source, Source::Pages(_));
+        for pool in pools().skip(has_pages.into()) {
+            if !(is_busy && pool.may_wait_to_give_back()) {
+                let given;
+                (gate, given) = pool.give_back(gate, bytes)?;
+                bytes = bytes.saturating_sub(given);
+            }
+        }
+        Ok(gate)
+    }
+
+    fn may_wait_to_give_back(&self) -> bool {
+        matches!(&self.source, Source::Segments(source) if source.free_may_wait())
+    }
+
     /// Says whether the pool now holds at most `keep` bytes.
     pub(super) fn shrink_to(&self, keep: u64) -> Result<bool> {
         let gate = self.device.gate();
@@ -57,8 +91,12 @@ impl Pool {
         if !self.shrink_to(keep)? {
             let events = self.books.lock().order.queued_events();
             events.into_iter().try_for_each(|event| event.wait())?;
-            self.synchronize_alone()?;
-            self.shrink_to(keep)?;
+            // No capture survives a synchronisation, so that comes last.
+            let may_synchronize = self.books.lock().order.expects(Outlook::AnyStream);
+            if !(may_synchronize && self.shrink_to(keep)?) {
+                self.synchronize_alone()?;
+                self.shrink_to(keep)?;
+            }
         }
         self.return_empty_ranges(1)
     }

@@ -17,7 +17,7 @@ use crate::device::memory::{Source, is_refusal};
 use crate::device::stream::Stream;
 use crate::error::{Error, Kind, Result};
 use crate::heap::NodeId;
-use crate::order::{Outlook, User};
+use crate::order::{Outlook, Outlooks, User};
 use crate::span::GRANULE;
 
 /// Frees on no particular stream are worth a synchronisation, even with room to grow, once they
@@ -42,7 +42,7 @@ pub struct Attempt {
     waiting_since: Option<Instant>,
     pub is_out_of_time: bool,
     pub lacks_addresses: bool,
-    /// The other pools have been asked for idle memory, to spare the headroom.
+    /// The pools have been asked for idle memory, to spare the headroom.
     pub spared_headroom: bool,
     has_synchronized: bool,
     ceiling: u64,
@@ -56,11 +56,10 @@ pub enum Growth {
     Again,
     /// The device refused memory that it had reported free: this many bytes at once.
     Refused(u64),
-    /// Idle memory of this pool's or another's should go first, to leave the headroom alone.
-    Crowded {
-        own: u64,
-        others: u64,
-    },
+    /// This much idle memory should go first, to leave the headroom alone.
+    Crowded(u64),
+    /// There is room only once idle segments have gone: this many bytes, if the pool has them.
+    Cluttered(u64),
     Short(Shortage),
 }
 
@@ -178,12 +177,17 @@ impl Pool {
                 Growth::Served(start) => return Ok(Next::Return(start)),
                 Growth::Again => {}
                 Growth::Refused(bytes) => attempt.note_refusal(self.held_on_card(), bytes),
-                Growth::Crowded { own, others } => {
-                    attempt.spared_headroom |= others > 0;
-                    (gate, _) = self.give_back(gate, own)?;
-                    (gate, _) = self.take_from_siblings(gate, others)?;
+                Growth::Crowded(bytes) => {
+                    attempt.spared_headroom = true;
+                    gate = self.spare_headroom(gate, bytes)?;
                 }
-                Growth::Short(shortage) => {
+                Growth::Cluttered(bytes) => (gate, _) = self.give_back(gate, bytes)?,
+                Growth::Short(mut shortage) => {
+                    // Before they are asked, since what they cannot give yet may pass at any time.
+                    if let Some(prospects) = &mut shortage.prospects {
+                        let siblings = self.device.siblings(self);
+                        prospects.outlooks = with_outlooks_of(&siblings, prospects.outlooks);
+                    }
                     let taken;
                     let wanted = room.outside_shortfall(shortage.lack.unwrap_or(0));
                     (gate, taken) = self.take_from_siblings(gate, wanted)?;
@@ -225,12 +229,15 @@ impl Pool {
             return Ok(Next::Wait);
         };
         let siblings = self.device.siblings(self);
+        let outlooks = with_outlooks_of(&siblings, prospects.outlooks);
         let may_wait = !attempt.is_out_of_time;
-        let may_synchronize =
-            request.user.graph.is_none() && (may_wait || !attempt.has_synchronized);
+        let may_synchronize = request.user.graph.is_none()
+            && (may_wait || !attempt.has_synchronized)
+            && outlooks.has(Outlook::AnyStream)
+            && self.books.lock().order.can_synchronize()?;
         let options = [
             (
-                may_wait,
+                may_wait && outlooks.has(Outlook::Queued),
                 Outlook::Queued,
                 prospects.lack_after_waiting,
                 Next::Wait,
@@ -245,8 +252,7 @@ impl Pool {
         // The verdict is about the best that the request could have had.
         let (mut lack, mut coming) = (shortage.lack, 0);
         for (is_allowed, outlook, lack_then, next) in options {
-            let expects = |pool: &Pool| pool.books.lock().order.expects(outlook);
-            if !(is_allowed && (expects(self) || siblings.iter().any(|pool| expects(pool)))) {
+            if !is_allowed {
                 continue;
             }
             let freed = |pool: &Arc<Pool>| pool.books.lock().census().bytes_freed_by(outlook);
@@ -291,6 +297,11 @@ impl Pool {
             }
         }
     }
+}
+
+fn with_outlooks_of(pools: &[Arc<Pool>], known: Outlooks) -> Outlooks {
+    let outlooks = pools.iter().map(|pool| pool.books.lock().order.outlooks());
+    outlooks.fold(known, Outlooks::union)
 }
 
 impl Books {

@@ -41,17 +41,11 @@ impl Pool {
                 )));
             }
             let excess = needed - room.easy();
-            if idle > 0 {
-                return Ok(Growth::Crowded {
-                    own: excess,
-                    others: 0,
-                });
+            if needed > room.hard() {
+                return Ok(Growth::Cluttered(excess));
             }
-            if room.sibling_bytes > 0 && !attempt.spared_headroom {
-                return Ok(Growth::Crowded {
-                    own: 0,
-                    others: excess,
-                });
+            if idle + room.sibling_bytes > 0 && !attempt.spared_headroom {
+                return Ok(Growth::Crowded(excess));
             }
         }
         drop(books);
