@@ -145,3 +145,13 @@ SIM_POOL_TEST(large_pages_are_not_taken_far_ahead_of_need, MAPPED) {
     give(pool, small, NULL);
     DESTROY(pool);
 }
+
+SIM_POOL_TEST(stalled_streams_do_not_make_steady_work_grow, WITH_DRIVER) {
+    weir_pool *pool = new_pool();
+    for (int i = 0; i < 40; i++) use_briefly(pool, MiB, new_held_stream());
+    const uint64_t before = reserved(pool);
+    CUstream producer = new_stream(), consumer = new_stream();
+    for (int i = 0; i < 2000; i++) give(pool, take(pool, 4 * MiB, producer), consumer);
+    CHECK_LE(reserved(pool) - before, 48 * MiB);
+    DESTROY(pool);
+}

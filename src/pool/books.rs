@@ -42,6 +42,8 @@ pub struct Books {
     pub limbo: Map<NodeId, Vec<Fence>>,
     /// Listed lanes at which a free looks for streams to forget.
     pub sweep_at: usize,
+    /// The pool's clock when a request last searched the other lanes.
+    pub searched_at: u64,
     /// The largest range that was granted, once the driver has refused a larger one.
     pub range_cap: u64,
     pub handlers: Handlers,

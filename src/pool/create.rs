@@ -154,6 +154,7 @@ impl Books {
             sharing: Default::default(),
             limbo: Default::default(),
             sweep_at: 0,
+            searched_at: 0,
             range_cap: u64::MAX,
             handlers: Default::default(),
         }

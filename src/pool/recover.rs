@@ -10,8 +10,8 @@ use crate::span::{ALIGNMENT, GRANULE, Span};
 
 /// Frees without pressure after which pages are no longer tracked.
 const TRACKED_FREES: u32 = 1 << 16;
-/// What a request with room to grow looks at before it grows: lanes, and holes of each.
-const LANES_PER_MISS: usize = 16;
+/// What a request with room to grow looks at before it tries again: lanes, and holes of each.
+const LANES_PER_BATCH: usize = 16;
 const HOLES_PER_LANE: usize = 8;
 /// Streams with less idle memory than this each would keep taking small blocks from one another.
 const SLACK_PER_STREAM: u64 = 256 << 10;
@@ -54,18 +54,36 @@ impl Books {
         if size <= SLACK_PER_STREAM && idle < SLACK_PER_STREAM * self.order.stream_count() as u64 {
             return Ok(None);
         }
-        let mut budget = LANES_PER_MISS;
-        for _ in 0..self.order.listed_count() {
-            let Some(lane) = self.order.next_listed().filter(|_| budget > 0) else {
-                break;
-            };
+        // Each free since the last search pays for a batch. With a fixed number, stalled streams
+        // would use them all up before the lane that has finished, and the pool would grow for ever.
+        let now = self.order.now();
+        let mut batches = now - std::mem::replace(&mut self.searched_at, now);
+        let mut unseen = self.order.listed_count();
+        loop {
+            self.visit_batch(&mut unseen, size, own)?;
+            let hole = self.awake_fit(size, user)?;
+            if hole.is_some() || unseen == 0 || batches <= 1 {
+                return Ok(hole);
+            }
+            batches -= 1;
+        }
+    }
+
+    /// Visits more of the `unseen` lanes. Only those that take a driver call fill the batch.
+    fn visit_batch(&mut self, unseen: &mut usize, size: u64, own: LaneId) -> Result<()> {
+        let mut budget = LANES_PER_BATCH;
+        while budget > 0
+            && *unseen > 0
+            && let Some(lane) = self.order.next_listed()
+        {
+            *unseen -= 1;
             let is_asked = self.order.lane_outlook(lane) == Outlook::Queued;
             budget -= usize::from(is_asked);
             self.visit(own, lane != own || self.order.has_waiting(own))?;
             let largest = self.heap.holes(lane, size).take(HOLES_PER_LANE).collect();
             self.shed(largest, own);
         }
-        self.awake_fit(size, user)
+        Ok(())
     }
 
     /// While the device lags and memory is tight: a place, now ready, on pages that `own` has freed
