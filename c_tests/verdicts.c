@@ -213,6 +213,15 @@ SIM_POOL_TEST(the_shortfall_of_a_card_is_enough_and_no_more, ON_GPU) {
     }
 }
 
+SIM_POOL_TEST(the_devices_size_is_what_the_driver_says_now, ON_GPU) {
+    weir_pool *pool = new_pool_on_card(GiB, "");
+    weir_oom oom = refused(pool, 2 * GiB, NULL);
+    CU(sim.set_capacity(0, oom.limit_bytes + oom.shortfall_bytes));
+    use_briefly(pool, 2 * GiB, NULL);
+    CHECK_EQ(refused(pool, 3 * GiB, NULL).device_bytes, 2 * GiB);
+    DESTROY(pool);
+}
+
 /* Pages here are larger than 2 MiB, which the shortfall must allow for. */
 POOL_TEST(the_shortfall_is_enough_on_a_large_card, ON_GPU | VIRTUAL) {
     for (uint64_t seed = 1; seed <= 5; seed++) {

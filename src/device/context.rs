@@ -169,12 +169,12 @@ impl Context {
         self.retained
     }
 
-    /// What the driver says is free on the GPU. It is no promise.
-    pub fn free_bytes(&self) -> Result<u64> {
+    /// What the driver says is free on the GPU, which is no promise, and out of how much.
+    pub fn free_and_total_bytes(&self) -> Result<(u64, u64)> {
         let (_relaxed, mut free, mut total) = (self.enter_relaxed()?, 0, 0);
         // SAFETY: places for the results.
         unsafe { self.driver().cuMemGetInfo_v2(&mut free, &mut total) }?;
-        Ok(free as u64)
+        Ok((free as u64, total as u64))
     }
 
     /// Destroys `owned` now, or if the driver refuses, with the context.

@@ -115,18 +115,18 @@ impl Pool {
     /// the pools together, whatever it says is free.
     pub(super) fn room(&self, ceiling: u64) -> Result<Room> {
         let held = self.held_on_card();
-        let free = match (self.device_name, &self.context) {
-            (DeviceName::Cuda(_), Some(context)) => context.free_bytes()?,
-            _ => self.device_bytes.saturating_sub(held),
+        let (free, total) = match (self.device_name, &self.context) {
+            (DeviceName::Cuda(_), Some(context)) => context.free_and_total_bytes()?,
+            _ => (self.device_bytes.saturating_sub(held), self.device_bytes),
         };
         let free = free.min(ceiling.saturating_sub(held));
         let books = self.books.lock();
         let allowance = |cause, limit, used| Allowance { cause, limit, used };
-        let used = self.device_bytes.saturating_sub(free);
+        let used = total.saturating_sub(free);
         Ok(Room {
             pool: allowance(Cause::PoolLimit, books.limit, books.stats.reserved.now),
             process: allowance(Cause::ProcessLimit, self.device.process_limit(), held),
-            device: allowance(Cause::DeviceFull, self.device_bytes, used),
+            device: allowance(Cause::DeviceFull, total, used),
             sibling_bytes: held.saturating_sub(books.stats.reserved.now),
             headroom: self.headroom,
         })
