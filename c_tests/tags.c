@@ -94,6 +94,16 @@ TEST(a_new_pool_does_not_inherit_an_old_ones_tags) {
     }
 }
 
+TEST(a_long_tag_comes_back_whole) {
+    char tag[5000] = {0};
+    memset(tag, 'x', sizeof tag - 1);
+    OK(weir_tag_set(tag));
+    OK(weir_tag_set(weir_tag_get()));
+    CHECK_STR(weir_tag_get(), tag);
+    OK(weir_tag_set(weir_tag_get() + 4990));
+    CHECK_STR(weir_tag_get(), tag + 4990);
+}
+
 TEST(long_and_odd_tags_stay_apart) {
     char long_tags[2][5000] = {{0}}, deep[5000] = {0};
     for (size_t i = 0; i < 2; i++) {

@@ -224,6 +224,8 @@ fn unusual_size(bytes: usize) -> Result<()> {
 /// out of other hands, until some time after that graph and its executables are gone. A block
 /// allocated before a capture and freed after it is the caller's to keep alive. To free in a
 /// capture a block that is older than it, the work queued on the block before must have finished.
+/// Within one capture a stream is known by its handle alone, so one that has freed a block there
+/// must not be destroyed, and its handle given to another branch, until the capture has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_alloc(
     pool: *mut weir_pool,
@@ -309,7 +311,8 @@ pub unsafe extern "C" fn weir_pool_retain(pool: *mut weir_pool, ptr: *mut c_void
 }
 
 /// Work on `stream`, which may be another GPU's, uses the block too. That stream must live until
-/// the block is freed, and cannot be cudaStreamPerThread.
+/// the block is freed, and cannot be cudaStreamPerThread. If it is capturing at the free, what it
+/// queued on the block before the capture must have finished.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_record_stream(
     pool: *mut weir_pool,

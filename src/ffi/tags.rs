@@ -1,6 +1,6 @@
 //! The thread's tag.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -17,6 +17,9 @@ thread_local! {
     // Plain bytes need no destructor, so they outlast those that call Weir as a thread exits.
     static TAG: Cell<[u8; MAX_TAG_BYTES + 1]> = const { Cell::new([0; MAX_TAG_BYTES + 1]) };
     static LENGTH: Cell<usize> = const { Cell::new(0) };
+    static IS_CUT: Cell<bool> = const { Cell::new(false) };
+    // A tag that was cut, with a NUL. It is touched only for such a tag, since it has a destructor.
+    static WHOLE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
 #[inline(always)]
@@ -33,18 +36,22 @@ pub(super) fn with_tag<T>(call: impl FnOnce(&[u8]) -> T) -> T {
 }
 
 /// What this thread allocates from now on is charged to `tag`, such as "model/kv". NULL: none.
-/// A tag is cut at 255 bytes, and stays distinct. Past 4096 tags, a pool charges "(other)".
+/// A pool cuts a tag at 255 bytes, and keeps it distinct. Past 4096 tags, it charges "(other)".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_tag_set(tag: *const c_char) -> weir_status {
     guard(|| {
         // SAFETY: the caller passes a C string, or NULL.
-        let tag = cut(
-            unsafe { optional_bytes(tag) }.unwrap_or_default(),
-            MAX_TAG_BYTES,
-        );
+        let whole = unsafe { optional_bytes(tag) }.unwrap_or_default();
+        let tag = cut(whole, MAX_TAG_BYTES);
         // By way of a copy, since the caller may pass what `weir_tag_get` gave.
         let (mut copy, length) = ([0; MAX_TAG_BYTES + 1], tag.len());
         copy[..length].copy_from_slice(&tag);
+        IS_CUT.set(whole.len() > MAX_TAG_BYTES);
+        if IS_CUT.get() {
+            let whole = [whole, b"\0"].concat();
+            // In an exiting thread it may be gone, and the cut tag stands in.
+            let _ = WHOLE.try_with(|kept| kept.replace(whole));
+        }
         TAG.set(copy);
         LENGTH.set(length);
         if length > 0 && !are_in_use() {
@@ -57,5 +64,10 @@ pub unsafe extern "C" fn weir_tag_set(tag: *const c_char) -> weir_status {
 /// "" if none. Valid until this thread's next weir_tag_set.
 #[unsafe(no_mangle)]
 pub extern "C" fn weir_tag_get() -> *const c_char {
+    if IS_CUT.get()
+        && let Ok(whole) = WHOLE.try_with(|whole| whole.borrow().as_ptr())
+    {
+        return whole.cast();
+    }
     TAG.with(|tag| tag.as_ptr().cast_const().cast())
 }
