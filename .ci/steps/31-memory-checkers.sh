@@ -2,4 +2,6 @@
 llvm=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
 apt_install "clang-$llvm" "libclang-rt-$llvm-dev" valgrind
 make -j"$(nproc)" --output-sync=target sanitize memcheck
-make -j"$(nproc)" --output-sync=target fuzz FUZZ_SECONDS=20
+# Seeded and counted, so that a failure belongs to the change and not to the day.
+make fuzz-options FUZZ_FLAGS="-seed=1 -runs=15000"
+make fuzz-calls FUZZ_FLAGS="-seed=1 -runs=600"
