@@ -135,3 +135,43 @@ SIM_POOL_TEST(a_pool_can_be_destroyed_after_a_device_reset, WITH_DRIVER) {
     }
     allow_leaks();
 }
+
+/* Each refusal makes the request give up more idle memory and ask again, until it stops asking. */
+static void check_endless_refusals(weir_pool *pool, weir_pool *owner) {
+    void *blocks[64];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) blocks[i] = take(owner, 4 * MiB, NULL);
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) give(owner, blocks[i], NULL);
+    fail_from_now(growing_call(), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_EQ(refused(pool, 6 * MiB, NULL).cause, WEIR_OOM_DEVICE_FULL);
+    CHECK_EQ(pool_stats(pool).oom_count, 1);
+    CHECK_EQ(reserved(owner), 0);
+    check_books();
+    repair_driver();
+    use_briefly(pool, 6 * MiB, NULL);
+}
+
+SIM_POOL_TEST(endless_refusals_get_a_verdict_beside_idle_segments, PLAIN) {
+    weir_pool *pool = new_pool_with("limit=1GiB");
+    check_endless_refusals(pool, pool);
+    DESTROY(pool);
+}
+
+SIM_POOL_TEST(endless_refusals_get_a_verdict_beside_an_idle_sibling, ON_GPU) {
+    weir_pool *pool = new_pool(), *sibling = new_pool_with("limit=1GiB");
+    check_endless_refusals(pool, sibling);
+    DESTROY(pool);
+    DESTROY(sibling);
+}
+
+SIM_POOL_TEST(refusals_to_map_get_a_verdict_too, MAPPED) {
+    const char *const calls[] = {"cuMemMap", "cuMemSetAccess"};
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        weir_pool *pool = new_pool();
+        fail_from_now(calls[i], CUDA_ERROR_OUT_OF_MEMORY);
+        CHECK_EQ(refused(pool, BLOCK, NULL).cause, WEIR_OOM_DEVICE_FULL);
+        check_books();
+        repair_driver();
+        use_briefly(pool, BLOCK, NULL);
+        DESTROY(pool);
+    }
+}

@@ -23,8 +23,12 @@ use crate::span::GRANULE;
 /// Frees on no particular stream are worth a synchronisation, even with room to grow, once they
 /// exceed this and the live bytes. Otherwise a program that knows no streams would fill the card.
 const SYNC_WORTHY_BYTES: u64 = 256 << 20;
-/// After so many refusals of memory that the driver said it had, a request stops asking.
-const MAX_REFUSALS: u32 = 6;
+/// Refusals of memory that the driver said it had. After the first so many, a request believes
+/// that the device has nothing more. After the next it gives back all idle memory, and asks again.
+const DOUBTED_REFUSALS: u32 = 2;
+const LAST_REFUSAL: u32 = 4;
+/// Only other threads' frees can make it ask after that, and they must not keep it for ever.
+const MAX_REFUSALS: u32 = 64;
 /// A waiting request starts over this often, in case less than everything is enough.
 const RETRY_PERIOD: Duration = Duration::from_millis(5);
 
@@ -176,7 +180,7 @@ impl Pool {
             match growth {
                 Growth::Served(start) => return Ok(Next::Return(start)),
                 Growth::Again => {}
-                Growth::Refused(bytes) => attempt.note_refusal(self.held_on_card(), bytes),
+                Growth::Refused(bytes) => gate = self.note_refusal(gate, attempt, bytes)?,
                 Growth::Crowded(bytes) => {
                     attempt.spared_headroom = true;
                     gate = self.spare_headroom(gate, bytes)?;
@@ -201,6 +205,24 @@ impl Pool {
                 }
             }
         }
+    }
+
+    /// The device has less than `bytes` to give, beyond what it has given.
+    fn note_refusal(&self, mut gate: Gate, attempt: &mut Attempt, bytes: u64) -> Result<Gate> {
+        attempt.refusals += 1;
+        let mut ceiling = self.held_on_card();
+        if attempt.refusals <= DOUBTED_REFUSALS {
+            ceiling += bytes - GRANULE;
+        }
+        if attempt.refusals >= LAST_REFUSAL {
+            (gate, _) = self.give_back(gate, u64::MAX)?;
+            (gate, _) = self.take_from_siblings(gate, u64::MAX)?;
+        }
+        if attempt.refusals > LAST_REFUSAL {
+            ceiling = self.held_on_card();
+        }
+        attempt.ceiling = attempt.ceiling.min(ceiling);
+        Ok(gate)
     }
 
     fn take_from_siblings(&self, mut gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
@@ -351,17 +373,6 @@ impl Attempt {
             is_out_of_time: self.is_out_of_time,
             ..Self::new(Duration::ZERO)
         };
-    }
-
-    /// The device has less than `bytes` to give, beyond the `held` that it has given.
-    fn note_refusal(&mut self, held: u64, bytes: u64) {
-        self.refusals += 1;
-        let less = if self.refusals < MAX_REFUSALS / 2 {
-            bytes - GRANULE
-        } else {
-            0
-        };
-        self.ceiling = self.ceiling.min(held + less);
     }
 
     /// Turns the driver's refusal of `bytes` into something to learn from, for as long as
