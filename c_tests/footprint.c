@@ -155,3 +155,40 @@ SIM_POOL_TEST(stalled_streams_do_not_make_steady_work_grow, WITH_DRIVER) {
     CHECK_LE(reserved(pool) - before, 48 * MiB);
     DESTROY(pool);
 }
+
+/* The default stream and an attached one have no fence until their memory is wanted, and on a
+ * lagging device a fence that is recorded only then comes too late. */
+static void check_steady_under_lag(bool is_shared) {
+    enum { SLOTS = 16, WARM = 40000 };
+    weir_pool *pool = new_pool();
+    CUstream streams[] = {NULL, new_stream(), new_stream()}, users[SLOTS];
+    void *blocks[SLOTS] = {0};
+    uint64_t seed = 3, warm = 0;
+    OK(weir_pool_attach_stream(pool, streams[1]));
+    CU(sim.set_lag(40));
+    for (int step = 0; step < 10 * WARM; step++) {
+        size_t slot = random_below(&seed, SLOTS);
+        CUstream other = streams[random_below(&seed, 3)];
+        if (blocks[slot]) {
+            if (is_shared) OK(weir_pool_record_stream(pool, blocks[slot], other));
+            work_on(NULL, 0, other);
+            give(pool, blocks[slot], is_shared ? users[slot] : other);
+        }
+        users[slot] = streams[random_below(&seed, 3)];
+        size_t bytes = 1 + random_below(&seed, step % 2 ? LARGEST : 64 * KiB);
+        blocks[slot] = take(pool, bytes, users[slot]);
+        CU(sim.step());
+        if (step == WARM) warm = reserved(pool);
+    }
+    CHECK_LE(reserved(pool), warm + warm / 4);
+    for (size_t slot = 0; slot < SLOTS; slot++) give(pool, blocks[slot], users[slot]);
+    DESTROY(pool);
+}
+
+SIM_POOL_TEST(handed_round_a_lagging_device, MAPPED) {
+    check_steady_under_lag(false);
+}
+
+SIM_POOL_TEST(shared_on_a_lagging_device, MAPPED) {
+    check_steady_under_lag(true);
+}

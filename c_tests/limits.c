@@ -222,3 +222,14 @@ SIM_POOL_TEST(available_leaves_out_what_a_request_would_not_wait_for, WITH_DRIVE
     use_briefly(pool, bytes, new_stream());
     DESTROY(pool);
 }
+
+POOL_TEST(a_lifted_limit_leaves_pages_as_small_as_they_were, PAGED) {
+    weir_pool *pool = new_pool_with("limit=256MiB");
+    OK(weir_pool_set_limit(pool, SIZE_MAX));
+    void *large = take(pool, 512 * MiB, NULL), *small = take(pool, 1, NULL);
+    give(pool, large, NULL);
+    OK(weir_pool_trim(pool, 0));
+    CHECK_EQ(reserved(pool), PAGE);
+    give(pool, small, NULL);
+    DESTROY(pool);
+}

@@ -39,7 +39,8 @@ extern struct driver_functions {
 #define SIM_CONTROLS(X)                                                                      \
     X(get_stats) X(reset_stats) X(set_capacity) X(set_external_use) X(set_address_limit)     \
     X(contexts) X(forked_calls) X(fail) X(last_failed) X(violations) X(last_violation)       \
-    X(clear_violations) X(hold) X(release) X(release_all) X(drain) X(kernel) X(kernel_read)
+    X(clear_violations) X(hold) X(release) X(release_all) X(drain) X(kernel) X(kernel_read)   \
+    X(set_lag) X(step)
 
 /* sim.hold is simcuda_hold, and so on. All are NULL on a real driver. */
 extern struct sim_controls {

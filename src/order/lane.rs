@@ -72,6 +72,10 @@ pub struct Lane {
     pub open_bytes: u64,
     /// Kept where it costs little beside an event, and where others wait for the lane's memory.
     pub history: Option<History>,
+    /// Fences that a lazy lane may still record unasked, to keep its history short enough to keep.
+    pub renewals: u32,
+    /// The renewals that it gets whenever its memory is wanted. None before its first history.
+    pub patience: Option<u32>,
     /// Freed blocks that wait for a tick of this lane, and perhaps for other lanes after that.
     pub waiting: BinaryHeap<Reverse<(u64, u32)>>,
 }
@@ -90,6 +94,8 @@ impl Lane {
             polled: 0,
             marks: VecDeque::new(),
             open_bytes: 0,
+            renewals: 0,
+            patience: None,
             waiting: BinaryHeap::new(),
         }
     }

@@ -248,6 +248,9 @@ impl Order {
         let lane = &mut self.lanes[fence.lane.index()];
         if lane.history.is_some() {
             lane.remember(span, fence.tick);
+            if lane.renewals > 0 {
+                self.renew(fence.lane);
+            }
         }
     }
 

@@ -12,6 +12,12 @@ use crate::device::stream::{Capture, Stream};
 use crate::error::Result;
 use crate::span::Span;
 
+/// The least ticks between two fences that are recorded ahead of need.
+const EARLY_SPACING: u64 = 16;
+/// Ticks between two renewals of a history, and the renewals after the first that lapsed.
+const RENEWAL_SPACING: u64 = 128;
+const LEAST_PATIENCE: u32 = 64;
+
 /// What it takes for a fence to pass. The later ones are the harder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outlook {
@@ -118,11 +124,28 @@ impl Order {
         lane.history.as_mut()?.news_after(lane.passed)
     }
 
-    /// Another lane wants this one's memory, so its frees are to be told apart from now on.
+    /// Another lane wants this one's memory, so its frees are to be told apart from now on. Each
+    /// time that a history has lapsed too soon the pool grows, so the next is kept twice as long.
     pub fn keep_history(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id.index()];
-        if !lane.marks.is_empty() {
-            lane.history.get_or_insert(History::since(lane.last));
+        if lane.history.is_none() && !lane.marks.is_empty() {
+            lane.history = Some(History::since(lane.last));
+            let longer = |patience: u32| patience.saturating_mul(2).max(LEAST_PATIENCE);
+            lane.patience = Some(lane.patience.map_or(0, longer));
+        }
+        lane.renewals = lane.patience.unwrap_or(0);
+    }
+
+    /// Now and then lets a lazy lane's history forget what has passed.
+    #[inline(never)]
+    pub(super) fn renew(&mut self, id: LaneId) {
+        let lane = &mut self.lanes[id.index()];
+        if lane.last >= lane.recorded() + RENEWAL_SPACING {
+            lane.renewals -= 1;
+            // A failure loses nothing but the history: the next poll reports it.
+            if lane.query(&mut self.spares).is_ok() {
+                self.record_early(id);
+            }
         }
     }
 
@@ -194,15 +217,15 @@ impl Order {
         Ok(())
     }
 
-    /// Records a lazy lane's fence now, unless its last one is under `spacing` ticks old, so that
-    /// the memory is known to be free when it is wanted. Says whether it did.
-    pub fn record_early(&mut self, id: LaneId, spacing: u64) -> bool {
+    /// Records a lazy lane's fence now, unless its last one is recent, so that the memory is
+    /// known to be free when it is wanted. Says whether it did.
+    pub fn record_early(&mut self, id: LaneId) -> bool {
         let lane = &mut self.lanes[id.index()];
         let Kind::Lazy(ref context, stream) = lane.kind else {
             return false;
         };
         // A failure loses nothing: the next poll records, or reports it.
-        lane.last >= lane.recorded() + spacing
+        lane.last >= lane.recorded() + EARLY_SPACING
             && stream
                 .capture(context)
                 .is_ok_and(|capture| capture == Capture::None)

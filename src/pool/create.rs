@@ -79,6 +79,9 @@ impl Pool {
     ) -> Result<Arc<Self>> {
         static CREATED: AtomicU64 = AtomicU64::new(0);
         let limit = config.limit.map_or(UNLIMITED, |size| size.of(device_bytes));
+        let process_limit = config
+            .process_limit
+            .map_or(UNLIMITED, |size| size.of(device_bytes));
         let is_paged = matches!(source, Source::Pages(_));
         let order = match &context {
             Some(context) => Order::new(context, matches!(device_name, DeviceName::Pinned(_))),
@@ -95,6 +98,7 @@ impl Pool {
             source,
             context,
             device_bytes,
+            first_capacity: device_bytes.min(limit).min(process_limit),
             headroom: config.headroom.of(device_bytes),
             wait: config.wait,
         });
@@ -108,9 +112,6 @@ impl Pool {
         if pool.context.is_none() {
             process::watch(Arc::downgrade(&pool) as _);
         }
-        let process_limit = config
-            .process_limit
-            .map_or(UNLIMITED, |size| size.of(device_bytes));
         pool.device.join(&pool, process_limit);
         if let Some(folder) = &config.log_folder
             && let Err(error) = pool.log_to_folder(folder)

@@ -151,6 +151,12 @@ impl Books {
         let graph =
             graph.filter(|&g| !self.order.has_passed(g) && !self.order.same_capture(g, last));
         fences.extend(graph);
+        // Not even its own stream can reuse such a block, so its fences are sure to be wanted.
+        if fences.len() > 1 {
+            for fence in &fences {
+                self.order.record_early(fence.lane);
+            }
+        }
         let held = self.heap.hold(found);
         self.await_fences(held, fences);
         Ok(())

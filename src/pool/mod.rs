@@ -74,6 +74,8 @@ pub struct Pool {
     source: Source,
     context: Option<Arc<Context>>,
     device_bytes: u64,
+    /// The least of the device and the limits, at creation.
+    first_capacity: u64,
     headroom: u64,
     wait: Duration,
 }

@@ -16,9 +16,8 @@ const HOLES_PER_LANE: usize = 8;
 /// Streams with less idle memory than this each would keep taking small blocks from one another.
 const SLACK_PER_STREAM: u64 = 256 << 10;
 const MIN_SWEEP: usize = 64;
-/// Fences recorded ahead of need after each sign of lag, and the least frees between two.
+/// Fences recorded ahead of need after each sign of lag.
 const EARLY_RECORDS: u32 = 1024;
-const EARLY_SPACING: u64 = 16;
 /// The sizes of hole among which a request looks for unfinished pages.
 const UNFINISHED_TRIES: usize = 8;
 
@@ -151,13 +150,11 @@ impl Books {
             self.tracking.is_complete = false;
         }
         if lane != own {
-            match self.order.newly_unfinished(lane) {
-                Some(unfinished) => {
-                    self.heap.narrow(lane, &unfinished);
-                    self.tracking.is_complete = false;
-                }
-                None => self.order.keep_history(lane),
+            if let Some(unfinished) = self.order.newly_unfinished(lane) {
+                self.heap.narrow(lane, &unfinished);
+                self.tracking.is_complete = false;
             }
+            self.order.keep_history(lane);
         }
         self.order.rotate();
         Ok(())
@@ -248,7 +245,7 @@ impl Books {
             .pages
             .park(node.span(), freed, |_| Idle { fence, since })
             && self.tracking.early_records > 0
-            && self.order.record_early(fence.lane, EARLY_SPACING)
+            && self.order.record_early(fence.lane)
         {
             self.tracking.early_records -= 1;
         }

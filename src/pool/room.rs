@@ -37,6 +37,8 @@ pub struct Room {
     /// What the process's other pools hold.
     pub sibling_bytes: u64,
     headroom: u64,
+    /// The pool's capacity when it was created, which bounds its pages for good.
+    first_capacity: u64,
 }
 
 impl Room {
@@ -92,7 +94,7 @@ impl Room {
         let held = self.pool.used.saturating_add(more);
         let size = (held / 8)
             .min((held / 128).max(32 << 20))
-            .min(self.capacity() / 512);
+            .min(self.capacity().min(self.first_capacity) / 512);
         1 << size.max(GRANULE).ilog2()
     }
 
@@ -129,6 +131,7 @@ impl Pool {
             device: allowance(Cause::DeviceFull, total, used),
             sibling_bytes: held.saturating_sub(books.stats.reserved.now),
             headroom: self.headroom,
+            first_capacity: self.first_capacity,
         })
     }
 
