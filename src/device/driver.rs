@@ -227,9 +227,14 @@ impl Driver {
             };
         }
         process::driver_started();
-        let driver = Box::leak(Box::new(driver));
-        LOADED.store(driver, Ordering::Release);
-        Ok(Ok(driver))
+        let ours = Box::into_raw(Box::new(driver));
+        if (LOADED.compare_exchange(null_mut(), ours, Ordering::Release, Ordering::Relaxed))
+            .is_err()
+        {
+            // SAFETY: another thread's table won, so nobody else has seen this one.
+            drop(unsafe { Box::from_raw(ours) });
+        }
+        Self::find()
     }
 
     #[cold]
