@@ -13,12 +13,11 @@ const BINS_PER_DOUBLING: u64 = 32;
 const BINS: usize = 2048;
 const WORDS: usize = BINS / 64;
 
-/// A float's exponent and leading digits are a logarithmic scale, with no branch. The smallest
-/// size becomes 2.0, whose exponent is a multiple of the 64 doublings that there are bins for.
+/// A logarithmic scale: the size's power of two, and then its leading bits.
 #[inline(always)]
 pub fn bin_of(size: u64) -> u16 {
-    let scaled = (size / (ALIGNMENT / 2)) as i64 as f64;
-    ((scaled.to_bits() >> (52 - BINS_PER_DOUBLING.ilog2())) % BINS as u64) as u16
+    let dropped = (size | ALIGNMENT).ilog2() - BINS_PER_DOUBLING.ilog2();
+    ((u64::from(dropped) * BINS_PER_DOUBLING + (size >> dropped)) % BINS as u64) as u16
 }
 
 pub struct Bins {
