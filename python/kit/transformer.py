@@ -190,9 +190,11 @@ def main() -> None:
     arguments = parser.parse_args()
     job = ON_CPU if arguments.cpu else ON_GPU
     if arguments.only:
-        print(json.dumps(asdict(measure(arguments.only, job))))
-    else:
-        compare(job)
+        print(json.dumps(asdict(measure(arguments.only, job))), flush=True)
+        # The search can end in a failed backward pass. If PyTorch's autograd thread then asks for
+        # the GIL while the interpreter shuts down, the process aborts (pytorch#38228).
+        os._exit(0)
+    compare(job)
 
 
 if __name__ == "__main__":
