@@ -192,3 +192,18 @@ SIM_POOL_TEST(handed_round_a_lagging_device, MAPPED) {
 SIM_POOL_TEST(shared_on_a_lagging_device, MAPPED) {
     check_steady_under_lag(true);
 }
+
+SIM_POOL_TEST(a_trim_gives_back_the_host_memory_of_a_burst_of_streams, MAPPED) {
+    weir_pool *pool = new_pool();
+    CUstream streams[500];
+    for (size_t i = 0; i < COUNT_OF(streams); i++) streams[i] = new_held_stream();
+    size_t before = host_bytes();
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        work_on(NULL, 0, streams[i]);
+        give(pool, take(pool, KiB, streams[i]), streams[i]);
+    }
+    CU(sim.release_all());
+    OK(weir_pool_trim(pool, 0));
+    CHECK_LE(host_bytes(), before + MiB);
+    DESTROY(pool);
+}

@@ -268,6 +268,13 @@ impl Heap {
         Hole { fence, dirty }
     }
 
+    /// Gives back the bins that a burst of streams or graphs has left behind.
+    pub fn drop_unused_bins(&mut self) {
+        let last_used = self.bins.iter().rposition(|bins| !bins.is_empty());
+        self.bins.truncate(last_used.unwrap_or(0) + 1);
+        self.bins.shrink_to_fit();
+    }
+
     /// The holes of one lane that have at least `size`, from the largest down.
     pub fn holes(&self, lane: LaneId, size: u64) -> impl Iterator<Item = NodeId> {
         let bins = self.bins.get(lane.index()).into_iter();

@@ -186,6 +186,7 @@ fn play(seed: u64, lanes: u32, largest: u64) {
                 holes.into_iter().for_each(|id| heap.shed(id));
             }
             21 => {
+                heap.drop_unused_bins();
                 heap.gather(lane);
                 for id in heap.holes(lane, 0) {
                     assert!(

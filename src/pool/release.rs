@@ -98,6 +98,7 @@ impl Pool {
                 self.shrink_to(keep)?;
             }
         }
+        self.books.lock().heap.drop_unused_bins();
         self.return_empty_ranges(1)
     }
 
