@@ -56,11 +56,12 @@ $(BUILD)/c_tests/suite-sanitized: $(BUILD)/c_tests/suite
 	$(CLANG) -fsanitize=address $(SUITE_OBJECTS) $(SUITE_DIR)/libharness.a $(LINK_WEIR) \
 	    -pthread -ldl -o $@
 
-# A forked child loses what the other threads held, and the quarantine would look like growth.
+# The sanitizer's quarantine has a lock that a forked child can inherit held, so the fork tests stay
+# out. Over a thousand loads, the quarantine would look like growth.
 # The sanitizer's strstr measures the whole text in each call, which is too slow for long logs.
 sanitize: $(BUILD)/c_tests/suite-sanitized sanitized-lib suite sim
 	$(SANITIZED) ASAN_OPTIONS=intercept_strstr=0 $< --no-skips -fork -a_thousand_loads
-	$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=1 $< --no-skips fork a_thousand_loads
+	$(SANITIZED) ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=1 $< --no-skips a_thousand_loads
 
 $(RELIABILITY_DIR)/misuse: c_tests/reliability/memcheck/misuse.c | lib
 	@mkdir -p $(@D)
