@@ -2,13 +2,11 @@
 
 use std::process::Command;
 
-/// Runs `body` in a new process, in which the test called `name` is the only one. Returns what it
-/// wrote to stderr, or nothing in that process itself.
-pub fn run(module: &str, name: &str, body: impl FnOnce()) -> Option<String> {
+/// Runs `body` in a new process, in which the test called `name` is the only one.
+pub fn run(module: &str, name: &str, body: impl FnOnce()) {
     const IS_CHILD: &str = "TEST_HAS_ITS_OWN_PROCESS";
     if std::env::var_os(IS_CHILD).is_some() {
-        body();
-        return None;
+        return body();
     }
     let (_crate, module) = module.split_once("::").expect("a module's path");
     let output = Command::new(std::env::current_exe().unwrap())
@@ -18,5 +16,4 @@ pub fn run(module: &str, name: &str, body: impl FnOnce()) -> Option<String> {
         .unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|s| String::from_utf8_lossy(s));
     assert!(stdout.contains(" 1 passed"), "{stdout}{stderr}");
-    Some(stderr.into_owned())
 }

@@ -13,7 +13,7 @@ use cudarc::driver::sys::{
     CUmemGenericAllocationHandle, CUresult, CUstream, CUuserObject,
 };
 
-use super::process;
+use super::{cancel, process};
 use crate::error::{Error, Kind, Result};
 
 pub const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
@@ -43,6 +43,19 @@ pub(super) fn wants_context(error: &Error) -> bool {
     matches!(
         error.kind(),
         Kind::Driver(INVALID_CONTEXT | CONTEXT_IS_DESTROYED)
+    )
+}
+
+/// Any call may reach a cancellation point, but for those that only read the driver's own tables.
+#[inline(always)]
+fn may_block(function: &str) -> bool {
+    !matches!(
+        function,
+        "cuCtxGetCurrent"
+            | "cuCtxGetId"
+            | "cuStreamGetId"
+            | "cuStreamIsCapturing"
+            | "cuThreadExchangeStreamCaptureMode"
     )
 }
 
@@ -84,6 +97,7 @@ macro_rules! functions {
                 pub(super) unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
                     process::check_driver()?;
                     let function = self.$name.ok_or_else(|| missing(stringify!($name)))?;
+                    let _deferred = may_block(stringify!($name)).then(cancel::defer);
                     // SAFETY: the caller's promise.
                     match unsafe { function($($argument),*) } {
                         0 => Ok(()),

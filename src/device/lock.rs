@@ -90,7 +90,10 @@ impl Backoff {
         match self.0 {
             round @ 0..8 => (0..16 << round.min(4)).for_each(|_| std::hint::spin_loop()),
             8..16 => std::thread::yield_now(),
-            round => std::thread::sleep(Duration::from_micros(u64::from(round.min(250)))),
+            round => {
+                let _deferred = super::cancel::defer();
+                std::thread::sleep(Duration::from_micros(u64::from(round.min(250))));
+            }
         }
         self.0 = self.0.saturating_add(1);
     }

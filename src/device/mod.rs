@@ -1,6 +1,7 @@
 //! Everything outside the library: the CUDA driver, the operating system and the host process.
 //! What this module exports is safe to call.
 
+pub mod cancel;
 pub mod context;
 pub mod cupti;
 pub mod driver;
@@ -11,6 +12,7 @@ pub mod lock;
 pub mod memcheck;
 pub mod memory;
 pub mod name;
+pub mod poison;
 pub mod process;
 #[cfg(test)]
 pub mod schedule;

@@ -2,7 +2,7 @@
 //! be at rest when it forks.
 
 use std::cell::{Cell, UnsafeCell};
-use std::ffi::CStr;
+use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -67,18 +67,29 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Whether this code is in `libweir.so`, and not linked into something else.
+/// Whether this code is in `libweir.so`, and not linked into something else, whatever its name.
 pub fn is_shared_library() -> bool {
-    // SAFETY: zeroes are a valid `Dl_info`, and its name is a C string once `dladdr` has set it.
-    let path = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(is_shared_library as *const _, &mut info) == 0 || info.dli_fname.is_null() {
+    let object_of = |address: *const c_void| {
+        // SAFETY: zeroes are a valid `Dl_info`, and `dladdr` takes any address.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            (libc::dladdr(address, &mut info) != 0).then_some(info.dli_fbase)
+        }
+    };
+    // SAFETY: C strings. Nothing is loaded, and the handle is closed after its last use.
+    unsafe {
+        let library = libc::dlopen(
+            c"libweir.so.0".as_ptr(),
+            libc::RTLD_NOLOAD | libc::RTLD_LAZY,
+        );
+        if library.is_null() {
+            libc::dlerror();
             return false;
         }
-        CStr::from_ptr(info.dli_fname).to_bytes()
-    };
-    let name = path.rsplit(|&byte| byte == b'/').next();
-    name.is_some_and(|name| name.starts_with(b"libweir"))
+        let theirs = object_of(libc::dlsym(library, c"weir_version".as_ptr()));
+        libc::dlclose(library);
+        theirs.is_some() && theirs == object_of(is_shared_library as *const c_void)
+    }
 }
 
 /// Tells the live threads apart. The thread that forks keeps its number in the child.

@@ -75,6 +75,7 @@ pub fn host_memory_bytes() -> u64 {
 /// In one write, so that threads' lines do not mix, and without Rust's lock on the stream, which a
 /// fork could catch held. A failure has nowhere to be reported.
 pub fn write_stderr(line: &str) {
+    let _deferred = super::cancel::defer();
     // SAFETY: the descriptor is only borrowed: the file is never dropped.
     let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
     let _ = stderr.write_all(line.as_bytes());

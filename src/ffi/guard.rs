@@ -6,6 +6,8 @@ use std::ffi::c_char;
 use std::panic::{self, AssertUnwindSafe};
 
 use super::status::{WEIR_OK, status_of, weir_status};
+use crate::device::cancel;
+use crate::device::poison::Poisoned;
 use crate::device::process::{self, Once};
 use crate::error::{Error, Kind, Result};
 use crate::text::character_start;
@@ -21,18 +23,25 @@ pub fn last_error() -> *const c_char {
     LAST_ERROR.with(|message| message.as_ptr().cast_const().cast())
 }
 
+pub type Panic = Box<dyn Any + Send>;
+
 #[inline(always)]
 pub fn guard(call: impl FnOnce() -> Result<()>) -> weir_status {
-    match catch(call) {
-        Ok(()) => WEIR_OK,
-        Err(error) => fail(error),
-    }
+    let _deferred = cancel::defer();
+    hot_guard(call, bug)
 }
 
-/// Turns a panic into an error of [`Kind::Internal`].
+/// For calls on a hot path, which defer cancellation only where they may block.
 #[inline(always)]
-pub fn catch<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(from_panic(panic)))
+pub fn hot_guard(
+    call: impl FnOnce() -> Result<()>,
+    on_panic: impl FnOnce(Panic) -> weir_status,
+) -> weir_status {
+    match panic::catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(())) => WEIR_OK,
+        Ok(Err(error)) => fail(error),
+        Err(panic) => on_panic(panic),
+    }
 }
 
 #[cold]
@@ -49,34 +58,28 @@ pub fn set_last_error(text: &[u8]) {
 }
 
 #[cold]
-fn from_panic(panic: Box<dyn Any + Send>) -> Error {
+pub fn bug(panic: Panic) -> weir_status {
     let what = (panic.downcast_ref::<&str>().copied())
         .or_else(|| panic.downcast_ref::<String>().map(String::as_str))
         .unwrap_or("a panic");
-    Error::new(Kind::Internal, format_args!("a bug in Weir: {what}"))
+    fail(match panic.is::<Poisoned>() {
+        true => Error::new(
+            Kind::Internal,
+            "this handle was stopped by an earlier bug in Weir; destroy it, and create another",
+        ),
+        false => Error::new(Kind::Internal, format_args!("a bug in Weir: {what}")),
+    })
 }
 
 /// Keeps Weir's own panics, which `guard` reports, off the program's stderr. Called wherever a
-/// handle is made.
+/// handle is made. Only the shared library has a panic hook to itself: linked statically, it may
+/// be a Rust program's.
 pub fn silence_panics() {
     static ONCE: Once = Once::new();
     extern "C" fn install() {
-        install_panic_hook(process::is_shared_library());
-    }
-    if !cfg!(test) {
-        ONCE.run(install);
-    }
-}
-
-/// The shared library has a Rust runtime to itself, so every panic there is Weir's, even one raised
-/// in a dependency. Linked statically, it may share the hook with a Rust program.
-pub fn install_panic_hook(has_own_runtime: bool) {
-    let theirs = panic::take_hook();
-    let our_source = file!().trim_end_matches("ffi/guard.rs");
-    panic::set_hook(Box::new(move |info| {
-        let is_in_our_source = |place: &panic::Location| place.file().starts_with(our_source);
-        if !(has_own_runtime || info.location().is_some_and(is_in_our_source)) {
-            theirs(info);
+        if process::is_shared_library() {
+            panic::set_hook(Box::new(|_| {}));
         }
-    }));
+    }
+    ONCE.run(install);
 }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use super::arguments::{cleared, null, optional_bytes, options, place, reference, string};
 use super::dtype::{shape_of, weir_dtype};
-use super::guard::{catch, fail, guard, silence_panics};
+use super::guard::{Panic, bug, fail, guard, hot_guard, silence_panics};
 use super::status::{WEIR_OK, weir_status};
 use super::tags;
 use super::types::{stream_of, weir_stream};
+use crate::device::cancel;
 use crate::device::name::DeviceName;
+use crate::device::poison::Poisoned;
 use crate::device::stream::Stream;
 use crate::dtype::Dtype;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::options::size;
 use crate::pool::{self, Config, Label, Pool};
 
@@ -23,14 +25,27 @@ pub struct weir_pool(());
 ///
 /// # Safety
 /// `handle` is null or a pool that has not been destroyed.
-#[inline(always)]
 pub(super) unsafe fn with_pool(
+    handle: *const weir_pool,
+    call: impl FnOnce(&Pool) -> Result<()>,
+) -> weir_status {
+    let _deferred = cancel::defer();
+    // SAFETY: the contract above.
+    unsafe { with_hot_pool(handle, call) }
+}
+
+/// `with_pool`, for calls that defer cancellation only where they may block.
+///
+/// # Safety
+/// As for `with_pool`.
+#[inline(always)]
+unsafe fn with_hot_pool(
     handle: *const weir_pool,
     call: impl FnOnce(&Pool) -> Result<()>,
 ) -> weir_status {
     // SAFETY: the contract above; a handle is the address of its `Pool`.
     match unsafe { handle.cast::<Pool>().as_ref() } {
-        Some(pool) if pool.is_usable() => enter(pool, call),
+        Some(pool) if !pool.is_inherited() => hot_guard(|| call(pool), |why| stop(pool, why)),
         other => refuse(other),
     }
 }
@@ -40,20 +55,13 @@ fn refuse(pool: Option<&Pool>) -> weir_status {
     fail(pool.map_or_else(|| null("pool"), Pool::why_unusable))
 }
 
-#[inline(always)]
-fn enter(pool: &Pool, call: impl FnOnce(&Pool) -> Result<()>) -> weir_status {
-    match catch(|| call(pool)) {
-        Ok(()) => WEIR_OK,
-        Err(error) => fail_on(pool, error),
-    }
-}
-
 #[cold]
-fn fail_on(pool: &Pool, error: Error) -> weir_status {
-    if error.kind() == Kind::Internal {
-        pool.poison();
+fn stop(pool: &Pool, panic: Panic) -> weir_status {
+    pool.poison();
+    match panic.is::<Poisoned>() {
+        true => refuse(Some(pool)),
+        false => bug(panic),
     }
-    fail(error)
 }
 
 /// `with_pool` for calls that are not on a hot path: these also clean up after destroyed pools.
@@ -104,8 +112,8 @@ pub unsafe extern "C" fn weir_pool_create(
     options: *const c_char,
     pool: *mut *mut weir_pool,
 ) -> weir_status {
-    silence_panics();
     guard(|| {
+        silence_panics();
         // SAFETY: the caller passes a place for the result and C strings, or NULLs.
         let (pool, device, options) = unsafe {
             (
@@ -140,6 +148,7 @@ pub unsafe extern "C" fn weir_pool_check_options(
 /// Waits for queued frees and returns the memory; what a graph still holds follows the graph.
 /// With live blocks it fails with WRONG_STATE, names them, and changes nothing. If the driver
 /// fails, so does this, and it can be repeated; in a dead context it succeeds. NULL is fine.
+/// A pool that a bug has stopped waits for the device and returns everything, live blocks too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_destroy(pool: *mut weir_pool) -> weir_status {
     guard(|| {
@@ -249,7 +258,7 @@ pub unsafe extern "C" fn weir_pool_alloc(
         Ok(())
     };
     // SAFETY: the caller passes a live pool, or NULL.
-    unsafe { with_pool(pool, alloc) }
+    unsafe { with_hot_pool(pool, alloc) }
 }
 
 /// The same, sized by type and shape, which reports show. A NULL `tag` means the thread's tag.
@@ -280,11 +289,11 @@ pub unsafe extern "C" fn weir_pool_alloc_tensor(
         Ok(())
     };
     // SAFETY: the caller passes a live pool, or NULL.
-    unsafe { with_pool(pool, alloc) }
+    unsafe { with_hot_pool(pool, alloc) }
 }
 
 /// NULL is fine. A pointer that is not a live block of this pool is refused. A free that fails
-/// leaves the block live; in a dead context frees succeed.
+/// leaves the block live; in a dead context, and in a pool that a bug has stopped, frees succeed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_free(
     pool: *mut weir_pool,
@@ -293,12 +302,18 @@ pub unsafe extern "C" fn weir_pool_free(
 ) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.
     match unsafe { pool.cast::<Pool>().as_ref() } {
-        Some(_) if ptr.is_null() => WEIR_OK,
-        Some(pool) if pool.is_usable() => {
-            enter(pool, |pool| pool.free(ptr as u64, stream_of(stream)))
-        }
-        Some(pool) if pool.is_inherited() => WEIR_OK,
-        other => refuse(other),
+        Some(pool) if ptr.is_null() || pool.is_inherited() => WEIR_OK,
+        Some(pool) => hot_guard(
+            || pool.free(ptr as u64, stream_of(stream)),
+            |why| {
+                if why.is::<Poisoned>() {
+                    WEIR_OK
+                } else {
+                    stop(pool, why)
+                }
+            },
+        ),
+        None => refuse(None),
     }
 }
 
@@ -307,7 +322,7 @@ pub unsafe extern "C" fn weir_pool_free(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_retain(pool: *mut weir_pool, ptr: *mut c_void) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.
-    unsafe { with_pool(pool, |pool| pool.retain(ptr as u64)) }
+    unsafe { with_hot_pool(pool, |pool| pool.retain(ptr as u64)) }
 }
 
 /// Work on `stream`, which may be another GPU's, uses the block too. That stream must live until
@@ -321,7 +336,7 @@ pub unsafe extern "C" fn weir_pool_record_stream(
 ) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.
     unsafe {
-        with_pool(pool, |pool| {
+        with_hot_pool(pool, |pool| {
             pool.record_stream(ptr as u64, stream_of(stream))
         })
     }

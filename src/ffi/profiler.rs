@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use super::arguments::{self, bytes, cleared, place, reference, string, write_struct, write_text};
-use super::guard::{guard, silence_panics};
+use super::guard::{bug, guard, hot_guard, silence_panics};
 use super::status::{WEIR_OK, weir_status};
 use super::types::{
     WEIR_FORMAT_CHROME_TRACE, WEIR_FORMAT_JSON, WEIR_FORMAT_PROMETHEUS, WEIR_FORMAT_TEXT,
@@ -171,7 +171,7 @@ unsafe extern "C" fn begin(
     stream: weir_stream,
     span: *mut weir_span,
 ) -> weir_status {
-    guard(|| {
+    let begin = || {
         // SAFETY: the contract above.
         let (span, profiler, name) = unsafe {
             let span = place(span, "span")?.write(Handle::NONE.0);
@@ -179,7 +179,8 @@ unsafe extern "C" fn begin(
         };
         *span = profiler.0.begin(name, stream_of(stream))?.0;
         Ok(())
-    })
+    };
+    hot_guard(begin, bug)
 }
 
 /// Any thread may end a span, once. It never waits for the device. The span is dropped if its
@@ -203,7 +204,12 @@ pub unsafe extern "C" fn weir_profiler_end(
 #[inline(never)]
 unsafe extern "C" fn end(profiler: *const weir_profiler, span: weir_span) -> weir_status {
     // SAFETY: the contract above.
-    unsafe { with(profiler, |profiler| profiler.end(Handle(span))) }
+    let end = || {
+        unsafe { reference(profiler, "profiler") }?
+            .0
+            .end(Handle(span))
+    };
+    hot_guard(end, bug)
 }
 
 /// # Safety

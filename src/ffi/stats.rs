@@ -82,7 +82,7 @@ pub unsafe extern "C" fn weir_pool_reset_peaks(pool: *mut weir_pool) -> weir_sta
 }
 
 /// "model" includes "model/kv". The reserved and limit fields are 0. NOT_FOUND for a tag that the
-/// pool has never seen.
+/// pool has never seen, or has forgotten.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_tag_stats(
     pool: *const weir_pool,

@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::arguments::optional_bytes;
-use super::guard::guard;
+use super::guard::{bug, hot_guard};
 use super::status::weir_status;
 use crate::pool::MAX_TAG_BYTES;
 use crate::text::cut;
@@ -36,10 +36,11 @@ pub(super) fn with_tag<T>(call: impl FnOnce(&[u8]) -> T) -> T {
 }
 
 /// What this thread allocates from now on is charged to `tag`, such as "model/kv". NULL: none.
-/// A pool cuts a tag at 255 bytes, and keeps it distinct. Past 4096 tags, it charges "(other)".
+/// A pool cuts a tag at 255 bytes, and keeps it distinct. It keeps 4096: past that, the tag that
+/// has been longest without a live block is forgotten, or if there is none "(other)" is charged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_tag_set(tag: *const c_char) -> weir_status {
-    guard(|| {
+    let set = || {
         // SAFETY: the caller passes a C string, or NULL.
         let whole = unsafe { optional_bytes(tag) }.unwrap_or_default();
         let tag = cut(whole, MAX_TAG_BYTES);
@@ -58,7 +59,8 @@ pub unsafe extern "C" fn weir_tag_set(tag: *const c_char) -> weir_status {
             IN_USE.store(true, Relaxed);
         }
         Ok(())
-    })
+    };
+    hot_guard(set, bug)
 }
 
 /// "" if none. Valid until this thread's next weir_tag_set.

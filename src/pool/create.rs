@@ -2,19 +2,20 @@
 
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::books::{Books, Tracking};
 use super::log::Logging;
 use super::{Backend, Config, Device, Pool, UNLIMITED};
 use crate::device::context::Context;
 use crate::device::gpu::Gpu;
-use crate::device::lock::{Holdable, Lock};
+use crate::device::lock::Holdable;
 use crate::device::memcheck;
 use crate::device::memory::{
     GpuPages, GpuSegments, HostPages, PinnedSegments, Source, VirtualCard,
 };
 use crate::device::name::DeviceName;
+use crate::device::poison::Poisonable;
 use crate::device::process::{self, ForkSafe};
 use crate::device::system::host_memory_bytes;
 use crate::error::{Error, Kind, Result};
@@ -33,10 +34,10 @@ impl Pool {
             (DeviceName::Cuda(_), Some(context), _) => {
                 return Self::create_on_gpu(device_name, context, &config);
             }
-            (_, Some(context), _) => Source::Segments(Box::new(PinnedSegments::new(context)?)),
-            (DeviceName::Host, ..) => Source::Pages(Box::new(HostPages)),
-            (.., Some(Backend::Plain)) => Source::Segments(Box::new(VirtualCard)),
-            _ => Source::Pages(Box::new(VirtualCard)),
+            (_, Some(context), _) => Source::segments(PinnedSegments::new(context)?),
+            (DeviceName::Host, ..) => Source::pages(HostPages),
+            (.., Some(Backend::Plain)) => Source::segments(VirtualCard),
+            _ => Source::pages(VirtualCard),
         };
         let bytes = if device_name == DeviceName::Virtual {
             config.capacity
@@ -55,7 +56,7 @@ impl Pool {
         let assemble = |source| Self::assemble(name, bytes, Some(context.clone()), source, config);
         if config.backend != Some(Backend::Plain) {
             let pages = GpuPages::new(context, config.peers);
-            match pages.and_then(|pages| assemble(Source::Pages(Box::new(pages)))) {
+            match pages.and_then(|pages| assemble(Source::pages(pages))) {
                 Err(error) if error.kind() == Kind::Unavailable && config.backend.is_some() => {
                     let message = format!("backend=mapped: {error}; use backend=plain");
                     return Err(Error::unavailable(message));
@@ -64,10 +65,7 @@ impl Pool {
                 result => return result,
             }
         }
-        assemble(Source::Segments(Box::new(GpuSegments::new(
-            context,
-            config.peers,
-        )?)))
+        assemble(Source::segments(GpuSegments::new(context, config.peers)?))
     }
 
     pub(super) fn assemble(
@@ -88,8 +86,7 @@ impl Pool {
             None => Order::without_streams(),
         };
         let pool = Arc::new(Self {
-            books: Lock::new(Books::new(device_name, is_paged, order, limit)),
-            poisoned: AtomicBool::new(false),
+            books: Poisonable::new(Books::new(device_name, is_paged, order, limit)),
             device_name,
             device_text: CString::new(device_name.to_string()).expect("no NUL"),
             device: Device::get(device_name),
@@ -103,7 +100,7 @@ impl Pool {
             wait: config.wait,
         });
         if let Source::Pages(source) = &pool.source
-            && !pool.add_range(&**source, GRANULE)?
+            && !pool.add_range(source, GRANULE)?
         {
             return Err(Error::unavailable(format_args!(
                 "no addresses can be reserved on {device_name}"
@@ -164,11 +161,11 @@ impl Books {
 
 impl ForkSafe for Pool {
     fn locks(&self, visit: &mut dyn FnMut(&dyn Holdable)) {
-        visit(&self.books);
+        visit(self.books.holdable());
     }
 
     fn forked(&self) {
-        let mut books = self.books.lock();
+        let mut books = self.books.lock_anyway();
         books.handlers.forked();
         books.logging.forked();
     }

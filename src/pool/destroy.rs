@@ -14,7 +14,10 @@ use crate::text::Bytes;
 pub fn destroy(handle: *const Pool) -> Result<()> {
     let is_it = |pool: &Arc<Pool>| (Arc::as_ptr(pool) == handle).then(|| pool.clone());
     match Device::find_open(is_it) {
-        Some(pool) => pool.close(),
+        Some(pool) => {
+            let _alarm = pool.books.alarm();
+            pool.close()
+        }
         // The parent's GPU pools cannot even be looked up. Their memory is the parent's.
         None if process::inherited_driver() => Ok(()),
         None => Err(Error::invalid(format_args!(
@@ -25,14 +28,16 @@ pub fn destroy(handle: *const Pool) -> Result<()> {
 
 /// Gives back whatever destroyed pools can now let go of. Errors leave it for the next time.
 pub fn reap() {
-    Device::all_lingering().iter().for_each(Pool::try_to_vanish);
+    for pool in Device::all_lingering() {
+        pool.contain(|_| pool.try_to_vanish());
+    }
     release_leftovers();
 }
 
 impl Pool {
     fn close(self: &Arc<Self>) -> Result<()> {
         if !self.is_usable() {
-            return Err(self.why_unusable());
+            return self.salvage();
         }
         self.check_unused()?;
         self.books.lock().logging.flush();
@@ -43,6 +48,25 @@ impl Pool {
             Ok(()) => {}
         }
         self.abandon();
+        Ok(())
+    }
+
+    /// Ends a pool whose books a panic has left half written, by its source's own list.
+    fn salvage(self: &Arc<Self>) -> Result<()> {
+        if let Some(context) = &self.context {
+            context.synchronize().or_else(unless_fatal)?;
+        }
+        let gate = self.device.gate();
+        self.source.return_all().or_else(unless_fatal)?;
+        let mut books = self.books.lock_anyway();
+        books.logging.close();
+        let (allocated, reserved) = (books.stats.allocated.now, books.stats.reserved.now);
+        books.stats.allocated.subtract(allocated);
+        books.ledger.allocated.subtract(allocated, books.writers);
+        self.count_returned(&mut books, reserved);
+        drop((books, gate));
+        self.device.leave(self);
+        self.device.forget(self);
         Ok(())
     }
 
@@ -86,4 +110,9 @@ impl Pool {
             self.device.forget(self);
         }
     }
+}
+
+/// A dead context runs nothing more, and holds nothing that could be given back.
+fn unless_fatal(error: Error) -> Result<()> {
+    if is_fatal(&error) { Ok(()) } else { Err(error) }
 }

@@ -2,7 +2,7 @@
 
 use super::Pool;
 use super::books::{Books, index, key};
-use crate::device::lock::Guard;
+use crate::device::poison::StillLocked;
 use crate::device::stream::Stream;
 use crate::error::{Error, Result};
 use crate::heap::{Block, Found, NodeId};
@@ -32,16 +32,16 @@ impl Sharing {
 impl Pool {
     #[inline(always)]
     pub fn free(&self, address: u64, stream: Stream) -> Result<()> {
-        let mut books = self.books.lock();
-        match books.try_free(address, stream) {
-            Some(()) => Ok(()),
-            None => self.free_in_full(books, address, stream),
-        }
+        (self
+            .books
+            .try_first(|books| books.try_free(address, stream)))
+        .or_else(|books| self.free_in_full(books, address, stream))
     }
 
     /// Everything that can fail comes first, so that a failed free leaves the block live.
     #[inline(never)]
-    fn free_in_full(&self, mut books: Guard<Books>, address: u64, stream: Stream) -> Result<()> {
+    fn free_in_full(&self, books: StillLocked<Books>, address: u64, stream: Stream) -> Result<()> {
+        let mut books = books.go_on();
         let (found, block) = self.live_block(&books, address)?;
         let fence = books.order.fence(stream, block.requested)?;
         if books.order.outlook(fence) == Outlook::Graph {

@@ -6,8 +6,8 @@ use super::census::Shortage;
 use super::request::{Attempt, Growth, Request};
 use super::room::Room;
 use super::siblings::Gate;
-use crate::device::lock::Guard;
 use crate::device::memory::PageSource;
+use crate::device::poison::Locked;
 use crate::error::{Error, Result};
 use crate::heap::{Hole, NodeId};
 use crate::order::{Fence, LaneId, Outlook};
@@ -86,7 +86,7 @@ impl Pool {
     /// No hole will do: the best lacks `lack` bytes, or there is none. Fresh addresses may.
     fn no_place(
         &self,
-        books: Guard<Books>,
+        books: Locked<Books>,
         source: &dyn PageSource,
         request: &Request,
         room: &Room,
@@ -153,10 +153,11 @@ impl Pool {
     pub(super) fn carry_out<'a>(
         &'a self,
         _: &Gate,
-        mut books: Guard<'a, Books>,
+        mut books: Locked<'a, Books>,
         source: &dyn PageSource,
         plan: &Plan,
-    ) -> (Guard<'a, Books>, std::result::Result<(), (Error, u64)>) {
+    ) -> (Locked<'a, Books>, std::result::Result<(), (Error, u64)>) {
+        let _alarm = self.books.alarm();
         books.pages.begin(plan);
         drop(books);
         let result = (plan.steps.iter())

@@ -35,8 +35,8 @@ mod verdict;
 
 use std::ffi::CString;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use books::Books;
@@ -50,9 +50,9 @@ pub use tags::MAX_TAG_BYTES;
 pub use verdict::{Cause, Verdict};
 
 use crate::device::context::Context;
-use crate::device::lock::Lock;
 use crate::device::memory::Source;
 use crate::device::name::DeviceName;
+use crate::device::poison::Poisonable;
 use crate::device::process;
 use crate::device::stream::Stream;
 use crate::error::{Error, Kind, Result};
@@ -62,9 +62,7 @@ use crate::text::printable;
 pub const UNLIMITED: u64 = u64::MAX;
 
 pub struct Pool {
-    books: Lock<Books>,
-    /// A panic may have left the books half written.
-    poisoned: AtomicBool,
+    books: Poisonable<Books>,
     device_name: DeviceName,
     device_text: CString,
     device: &'static Device,
@@ -97,7 +95,7 @@ impl Pool {
 
     #[inline(always)]
     pub fn is_usable(&self) -> bool {
-        !self.is_inherited() && !self.poisoned.load(Relaxed)
+        !self.is_inherited() && !self.books.is_poisoned()
     }
 
     #[cold]
@@ -106,13 +104,22 @@ impl Pool {
             Err(error) if self.is_inherited() => error,
             _ => Error::new(
                 Kind::Internal,
-                format_args!("{self} was stopped by an earlier bug in Weir; create another"),
+                format_args!(
+                    "{self} was stopped by an earlier bug in Weir; destroy it, and create another"
+                ),
             ),
         }
     }
 
     pub fn poison(&self) {
-        self.poisoned.store(true, Relaxed);
+        self.books.poison();
+    }
+
+    /// Runs `call` on behalf of another pool, which must go on even if this one stops. Gives
+    /// nothing if it has.
+    fn contain<T>(&self, call: impl FnOnce(&Self) -> T) -> Option<T> {
+        let result = catch_unwind(AssertUnwindSafe(|| call(self)));
+        result.inspect_err(|_| self.poison()).ok()
     }
 
     pub fn attach(&self, stream: Stream) -> Result<()> {

@@ -15,8 +15,11 @@ use crate::text::quoted;
 /// The pool that has a live block at `address`, and the block's requested bytes.
 pub fn find_block(address: u64) -> Option<(*const Pool, u64)> {
     Device::find_open(|pool| {
-        let books = pool.is_usable().then(|| pool.books.lock())?;
-        let block = books.heap[books.heap.find(address)?.id].block()?;
+        let find = |pool: &Pool| {
+            let books = pool.books.lock();
+            books.heap[books.heap.find(address)?.id].block()
+        };
+        let block = pool.is_usable().then(|| pool.contain(find))???;
         Some((Arc::as_ptr(pool), block.requested))
     })
 }
@@ -51,7 +54,7 @@ impl Pool {
         let siblings = self.device.siblings(self);
         let theirs = siblings
             .iter()
-            .map(|sibling| sibling.books.lock().usable_bytes());
+            .filter_map(|sibling| sibling.contain(|pool| pool.books.lock().usable_bytes()));
         let theirs = theirs.sum::<Result<u64>>()?;
         let mut books = self.books.lock();
         let own = books.usable_bytes()?;

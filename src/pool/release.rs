@@ -3,7 +3,7 @@
 use super::Pool;
 use super::books::Books;
 use super::siblings::Gate;
-use crate::device::memory::{PageSource, Source};
+use crate::device::memory::{PageSource, SegmentSource, Source};
 use crate::error::{Error, Result};
 use crate::order::{Identity, Outlook};
 use crate::text::Bytes;
@@ -24,18 +24,24 @@ impl Pool {
         match &self.source {
             Source::Segments(source) => {
                 drop(books);
-                self.free_segments(gate, &**source, bytes)
+                self.free_segments(gate, source, bytes)
             }
             Source::Pages(source) => {
                 let before = books.stats.reserved.now;
                 let plan = books
                     .pages
                     .plan_release(bytes, |fence| books.order.has_passed(fence));
-                let (books, result) = self.carry_out(&gate, books, &**source, &plan);
+                let (books, result) = self.carry_out(&gate, books, source, &plan);
                 result.map_err(|(error, _)| error)?;
                 Ok((gate, before - books.stats.reserved.now))
             }
         }
+    }
+
+    /// `give_back`, for a caller that goes on even if this pool stops.
+    pub(super) fn give_to_sibling(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+        let given = self.contain(|pool| pool.give_back(gate, bytes));
+        given.unwrap_or_else(|| Ok((self.device.gate(), 0)))
     }
 
     /// Returns `bytes` of this pool's idle segments and the other pools' idle memory. Headroom is
@@ -50,10 +56,7 @@ impl Pool {
         let mut is_busy = false;
         if pools().any(Self::may_wait_to_give_back) {
             for pool in pools() {
-                let order = &mut pool.books.lock().order;
-                order.next_round();
-                order.poll_all()?;
-                is_busy |= order.expects(Outlook::Queued);
+                is_busy |= pool.contain(Self::is_busy).unwrap_or(Ok(false))?;
             }
         }
         // A pool's own idle pages are in its plan already.
@@ -61,11 +64,18 @@ impl Pool {
         for pool in pools().skip(has_pages.into()) {
             if !(is_busy && pool.may_wait_to_give_back()) {
                 let given;
-                (gate, given) = pool.give_back(gate, bytes)?;
+                (gate, given) = pool.give_to_sibling(gate, bytes)?;
                 bytes = bytes.saturating_sub(given);
             }
         }
         Ok(gate)
+    }
+
+    fn is_busy(&self) -> Result<bool> {
+        let order = &mut self.books.lock().order;
+        order.next_round();
+        order.poll_all()?;
+        Ok(order.expects(Outlook::Queued))
     }
 
     fn may_wait_to_give_back(&self) -> bool {
@@ -108,7 +118,7 @@ impl Pool {
             return Ok(());
         };
         let gate = self.device.gate();
-        while self.return_empty_range(&gate, &**source, keep)? {}
+        while self.return_empty_range(&gate, source, keep)? {}
         Ok(())
     }
 
@@ -135,7 +145,9 @@ impl Pool {
     /// Takes back what was freed on no particular stream, in this pool and its siblings.
     pub(super) fn synchronize(&self) -> Result<()> {
         self.synchronize_alone()?;
-        (self.device.siblings(self).iter()).try_for_each(|sibling| sibling.synchronize_alone())
+        let siblings = self.device.siblings(self);
+        (siblings.iter())
+            .try_for_each(|pool| pool.contain(Self::synchronize_alone).unwrap_or(Ok(())))
     }
 
     pub(super) fn synchronize_alone(&self) -> Result<()> {

@@ -1,7 +1,6 @@
 //! A request that the books could not serve at once, from there to a block or a verdict.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::books::Books;
@@ -11,9 +10,11 @@ use super::room::{NO_CEILING, Room};
 use super::siblings::Gate;
 use super::verdict::{Refusal, Verdict};
 use super::{Label, Pool};
+use crate::device::cancel;
 use crate::device::event::Event;
-use crate::device::lock::{Backoff, Guard};
+use crate::device::lock::Backoff;
 use crate::device::memory::{Source, is_refusal};
+use crate::device::poison::{Locked, StillLocked};
 use crate::device::stream::Stream;
 use crate::error::{Error, Kind, Result};
 use crate::heap::NodeId;
@@ -78,11 +79,18 @@ enum Next {
 impl Pool {
     #[inline(always)]
     pub fn alloc(&self, bytes: u64, stream: Stream) -> Result<u64> {
-        let mut books = self.books.lock();
-        match books.try_alloc(bytes, stream) {
-            Some(start) => Ok(start),
-            None => self.alloc_in_full(books, bytes, stream, &Label::default()),
-        }
+        (self.books.try_first(|books| books.try_alloc(bytes, stream)))
+            .or_else(|books| self.alloc_unlabelled(books, bytes, stream))
+    }
+
+    #[inline(never)]
+    fn alloc_unlabelled(
+        &self,
+        books: StillLocked<Books>,
+        bytes: u64,
+        stream: Stream,
+    ) -> Result<u64> {
+        self.alloc_in_full(books.go_on(), bytes, stream, &Label::default())
     }
 
     pub fn alloc_labelled(&self, bytes: u64, stream: Stream, label: &Label) -> Result<u64> {
@@ -92,7 +100,7 @@ impl Pool {
     #[inline(never)]
     fn alloc_in_full(
         &self,
-        mut books: Guard<Books>,
+        mut books: Locked<Books>,
         bytes: u64,
         stream: Stream,
         label: &Label,
@@ -122,6 +130,7 @@ impl Pool {
 
     #[cold]
     fn alloc_or_explain(&self, request: &Request) -> Result<u64> {
+        let _deferred = cancel::defer();
         super::reap();
         let (mut attempt, mut shortfall) = (Attempt::new(self.wait), u64::MAX);
         loop {
@@ -167,14 +176,12 @@ impl Pool {
         }
         let mut gate = self.device.gate();
         loop {
-            let is_releasing = self.device.releasing.load(SeqCst) > 0;
+            let is_releasing = self.device.is_releasing();
             let room = self.room(attempt.ceiling)?;
             let growth = match &self.source {
-                Source::Pages(source) => {
-                    self.grow_pages(&gate, &**source, request, &room, attempt)?
-                }
+                Source::Pages(source) => self.grow_pages(&gate, source, request, &room, attempt)?,
                 Source::Segments(source) => {
-                    self.add_segment(&gate, &**source, request, &room, attempt)?
+                    self.add_segment(&gate, source, request, &room, attempt)?
                 }
             };
             match growth {
@@ -233,7 +240,7 @@ impl Pool {
             Vec::new()
         } {
             let given;
-            (gate, given) = sibling.give_back(gate, bytes.saturating_sub(taken))?;
+            (gate, given) = sibling.give_to_sibling(gate, bytes.saturating_sub(taken))?;
             taken += given;
         }
         Ok((gate, taken))
@@ -277,10 +284,12 @@ impl Pool {
             if !is_allowed {
                 continue;
             }
-            let freed = |pool: &Arc<Pool>| pool.books.lock().census().bytes_freed_by(outlook);
+            let freed = |pool: &Arc<Pool>| {
+                pool.contain(|pool| pool.books.lock().census().bytes_freed_by(outlook))
+            };
             (lack, coming) = (
                 lack.into_iter().chain(lack_then).min(),
-                siblings.iter().map(freed).sum(),
+                siblings.iter().filter_map(freed).sum(),
             );
             let room = room.after_siblings_give(coming);
             if lack_then.is_some_and(|lack| room.tightest(lack).shortfall(lack) == 0) {
@@ -299,7 +308,8 @@ impl Pool {
         let siblings = self.device.siblings(self);
         let pools = siblings.iter().map(|sibling| &**sibling).chain([self]);
         let events: Vec<_> = pools
-            .flat_map(|pool| pool.books.lock().order.queued_events())
+            .filter_map(|pool| pool.contain(|pool| pool.books.lock().order.queued_events()))
+            .flatten()
             .collect();
         loop {
             backoff.pause();
@@ -322,7 +332,8 @@ impl Pool {
 }
 
 fn with_outlooks_of(pools: &[Arc<Pool>], known: Outlooks) -> Outlooks {
-    let outlooks = pools.iter().map(|pool| pool.books.lock().order.outlooks());
+    let of = |pool: &Arc<Pool>| pool.contain(|pool| pool.books.lock().order.outlooks());
+    let outlooks = pools.iter().filter_map(of);
     outlooks.fold(known, Outlooks::union)
 }
 

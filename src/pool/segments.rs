@@ -1,7 +1,5 @@
 //! Growing and shrinking a plain or pinned pool, whose memory comes and goes in whole segments.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use super::Pool;
 use super::books::Books;
 use super::request::{Attempt, Growth, Request};
@@ -95,7 +93,7 @@ impl Pool {
             return Ok((gate, 0));
         }
 
-        self.device.releasing.fetch_add(1, SeqCst);
+        let (_alarm, releasing) = (self.books.alarm(), self.device.begin_release());
         // A pool that needs no driver goes on in a forked child, which must not catch it halfway.
         let kept_gate = (!source.free_may_wait()).then_some(gate);
         let mut result = Ok(());
@@ -107,7 +105,7 @@ impl Pool {
                 Err(_) => drop(books.heap.add_range(segment)),
             }
         }
-        self.device.releasing.fetch_sub(1, SeqCst);
+        drop(releasing);
         result.map(|()| (kept_gate.unwrap_or_else(|| self.device.gate()), total))
     }
 }

@@ -23,7 +23,15 @@ pub struct Device {
     held: AtomicU64,
     process_limit: AtomicU64,
     /// Threads that are freeing segments, outside the gate.
-    pub(super) releasing: AtomicUsize,
+    releasing: AtomicUsize,
+}
+
+pub struct Release(&'static AtomicUsize);
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
 }
 
 struct Members {
@@ -95,6 +103,16 @@ impl Device {
         self.gate.lock()
     }
 
+    /// Memory is on its way back to the device until the result is dropped.
+    pub(super) fn begin_release(&'static self) -> Release {
+        self.releasing.fetch_add(1, SeqCst);
+        Release(&self.releasing)
+    }
+
+    pub(super) fn is_releasing(&self) -> bool {
+        self.releasing.load(SeqCst) > 0
+    }
+
     pub(super) fn held(&self) -> u64 {
         self.held.load(Relaxed)
     }
@@ -124,14 +142,19 @@ impl Device {
         members.tell_writers();
     }
 
-    /// Moves a pool without live blocks to the lingering ones. False if it was not open.
+    /// Moves a pool to the lingering ones. False if it was not open.
     pub(super) fn leave(&self, pool: &Arc<Pool>) -> bool {
         let mut members = self.members.lock();
         let Some(at) = members.open.iter().position(|open| Arc::ptr_eq(open, pool)) else {
             return false;
         };
         members.open.remove(at);
-        members.destroyed.add(pool.books.lock().stats.counts);
+        let counts = pool.books.lock_anyway().stats.counts;
+        // Only a stopped pool leaves with live blocks, and they go with it.
+        members.destroyed.add(Counts {
+            frees: counts.allocs,
+            ..counts
+        });
         members.lingering.push(pool.clone());
         LINGERING.fetch_add(1, Relaxed);
         members.tell_writers();
@@ -184,7 +207,7 @@ impl Device {
         let device = Self::get(name);
         let members = device.members.lock();
         let mut counts = members.destroyed;
-        (members.open.iter()).for_each(|pool| counts.add(pool.books.lock().stats.counts));
+        (members.open.iter()).for_each(|pool| counts.add(pool.books.lock_anyway().stats.counts));
         let stats = Stats {
             allocated: ledger(name).allocated.read(),
             reserved: ledger(name).reserved.read(),
@@ -205,7 +228,7 @@ impl Device {
     /// Runs `write` where it may change the ledger as one of many writers.
     fn write_ledger<T>(name: DeviceName, write: impl FnOnce(&mut [u64; 2], &Ledger) -> T) -> T {
         let members = &mut *Self::get(name).members.lock();
-        let _sole_writer = (members.open.len() == 1).then(|| members.open[0].books.lock());
+        let _sole_writer = (members.open.len() == 1).then(|| members.open[0].books.lock_anyway());
         write(&mut members.accounted, ledger(name))
     }
 
@@ -250,7 +273,7 @@ impl Members {
     /// A new pool starts as one of many, so only the first can need telling.
     fn tell_writers(&self) {
         if let Some(first) = self.open.first() {
-            first.books.lock().writers = if self.open.len() == 1 {
+            first.books.lock_anyway().writers = if self.open.len() == 1 {
                 Writers::One
             } else {
                 Writers::Many

@@ -13,7 +13,7 @@ use super::watch::MemoryWatch;
 use crate::device::context::{Context, Entered, release_leftovers};
 use crate::device::driver::is_fatal;
 use crate::device::event::Event;
-use crate::device::lock::{Guard, Lock};
+use crate::device::poison::{Locked, Poisonable};
 use crate::device::process;
 use crate::device::stream::{Capture, Stream};
 use crate::device::timing::{self, CAPTURED_EVENT};
@@ -21,8 +21,8 @@ use crate::error::{Error, Kind, Result};
 use crate::report::profile::DEFAULT_STREAM;
 
 pub struct GpuClock {
-    streams: Lock<Streams>,
-    results: Arc<Lock<Results>>,
+    streams: Poisonable<Streams>,
+    results: Arc<Poisonable<Results>>,
     watch: MemoryWatch,
     context: Arc<Context>,
 }
@@ -38,12 +38,12 @@ impl GpuClock {
     pub fn new(
         context: Arc<Context>,
         budget: &Budget,
-        results: Arc<Lock<Results>>,
+        results: Arc<Poisonable<Results>>,
         watch: MemoryWatch,
     ) -> Result<Self> {
         timing::require(&context)?;
         Ok(Self {
-            streams: Lock::new(Streams::new(budget)),
+            streams: Poisonable::new(Streams::new(budget)),
             results,
             watch,
             context,
@@ -81,7 +81,7 @@ impl GpuClock {
     }
 
     /// Locks the streams with room and events for one more span, unless there is no room.
-    fn prepare(&self, stream: Stream, stream_id: u64) -> Result<Option<Guard<'_, Streams>>> {
+    fn prepare(&self, stream: Stream, stream_id: u64) -> Result<Option<Locked<'_, Streams>>> {
         let mut streams = self.streams.lock();
         if !streams.knows(stream_id) {
             drop(streams);

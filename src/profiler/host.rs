@@ -14,7 +14,8 @@ use super::results::{NameId, Results};
 use super::slots::{Handle, Slots, TABLES};
 use super::thread::Thread;
 use super::watch::MemoryWatch;
-use crate::device::lock::{Guard, Holdable, Lock};
+use crate::device::lock::Holdable;
+use crate::device::poison::{Locked, Poisonable};
 use crate::device::process::{self, ForkSafe};
 use crate::device::system::monotonic_ns;
 use crate::error::Result;
@@ -38,11 +39,11 @@ struct Table {
 
 /// Neighbouring tables share no cache line, nor the pair of lines that is prefetched together.
 #[repr(align(128))]
-struct Padded(Lock<Table>);
+struct Padded(Poisonable<Table>);
 
 pub struct HostClock {
     tables: [Padded; TABLES],
-    results: Arc<Lock<Results>>,
+    results: Arc<Poisonable<Results>>,
     watch: MemoryWatch,
     origin_ns: i64,
     /// Slots that no table has.
@@ -59,7 +60,11 @@ impl HostClock {
             * 5
             / 4;
 
-    pub fn new(budget: &Budget, results: Arc<Lock<Results>>, watch: MemoryWatch) -> Arc<Self> {
+    pub fn new(
+        budget: &Budget,
+        results: Arc<Poisonable<Results>>,
+        watch: MemoryWatch,
+    ) -> Arc<Self> {
         let table = |number| Table {
             slots: Slots::new(number),
             nesting: Nesting::default(),
@@ -68,7 +73,7 @@ impl HostClock {
             latest_ns: 0,
         };
         let clock = Arc::new(Self {
-            tables: std::array::from_fn(|number| Padded(Lock::new(table(number)))),
+            tables: std::array::from_fn(|number| Padded(Poisonable::new(table(number)))),
             results,
             watch,
             origin_ns: monotonic_ns(),
@@ -148,7 +153,7 @@ impl HostClock {
 
     /// Tries to, for the thread's table, which it may unlock meanwhile.
     #[cold]
-    fn make_room<'a>(&'a self, mut table: Guard<'a, Table>, thread: Thread) -> Guard<'a, Table> {
+    fn make_room<'a>(&'a self, mut table: Locked<'a, Table>, thread: Thread) -> Locked<'a, Table> {
         if !self.grow(&mut table) && table.slots.capacity() < self.most_per_table {
             drop(table);
             self.shrink_all();
@@ -203,7 +208,9 @@ impl Table {
 
 impl ForkSafe for HostClock {
     fn locks(&self, visit: &mut dyn FnMut(&dyn Holdable)) {
-        self.tables.iter().for_each(|table| visit(&table.0));
-        visit(&*self.results);
+        self.tables
+            .iter()
+            .for_each(|table| visit(table.0.holdable()));
+        visit(self.results.holdable());
     }
 }

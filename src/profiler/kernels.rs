@@ -10,16 +10,16 @@ use foldhash::quality::FixedState;
 use super::results::{KERNEL_PREFIX, OTHER_KERNELS, Results};
 use super::watch::MemoryWatch;
 use crate::device::cupti::{Kernel, Sink};
-use crate::device::lock::Lock;
+use crate::device::poison::Poisonable;
 use crate::report::profile::Slice;
 
 pub struct KernelSink {
-    results: Arc<Lock<Results>>,
+    results: Arc<Poisonable<Results>>,
     watch: MemoryWatch,
 }
 
 impl KernelSink {
-    pub fn new(results: Arc<Lock<Results>>, watch: MemoryWatch) -> Self {
+    pub fn new(results: Arc<Poisonable<Results>>, watch: MemoryWatch) -> Self {
         Self { results, watch }
     }
 }

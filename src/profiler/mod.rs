@@ -32,8 +32,8 @@ use watch::MemoryWatch;
 use crate::device::context::{Context, release_leftovers};
 use crate::device::cupti::Tracer;
 use crate::device::gpu::Gpu;
-use crate::device::lock::Lock;
 use crate::device::name::DeviceName;
+use crate::device::poison::Poisonable;
 use crate::device::process;
 use crate::device::stream::Stream;
 use crate::error::{Error, Result};
@@ -51,7 +51,7 @@ pub struct Profiler {
     /// Before the clock, so that CUPTI is left while the context still lives.
     kernels: Option<Tracer>,
     clock: Clock,
-    results: Arc<Lock<Results>>,
+    results: Arc<Poisonable<Results>>,
 }
 
 impl Profiler {
@@ -64,7 +64,7 @@ impl Profiler {
             Some(_) => Uses::Gpu,
         };
         let budget = Budget::new(settings.memory, uses);
-        let results = Arc::new(Lock::new(Results::new(budget.names, budget.recent)));
+        let results = Arc::new(Poisonable::new(Results::new(budget.names, budget.recent)));
         let watch = MemoryWatch::new(device, settings.log);
         let (clock, kernels) = match device.gpu() {
             None => (
@@ -158,7 +158,7 @@ impl Profiler {
     }
 
     /// Waits for the spans ended so far, and gives the results that include them.
-    fn settled(&self) -> Result<&Lock<Results>> {
+    fn settled(&self) -> Result<&Poisonable<Results>> {
         self.check_usable()?;
         match &self.clock {
             Clock::Host(clock) => clock.flush(),

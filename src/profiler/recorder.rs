@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::nesting::Closed;
 use super::results::{NAME_BYTES, NameId, Names, OTHER_SPANS, Results};
-use crate::device::lock::Lock;
+use crate::device::poison::Poisonable;
 use crate::report::profile::{Memory, Slice, Source};
 use crate::text::cut;
 
@@ -26,7 +26,7 @@ impl Recorder {
     pub const BYTES_PER_NAME: usize = 58;
 
     #[inline(always)]
-    pub fn id(&mut self, name: &[u8], results: &Lock<Results>) -> NameId {
+    pub fn id(&mut self, name: &[u8], results: &Poisonable<Results>) -> NameId {
         match &self.guesses[guess_for(name)] {
             Some((guess, id)) if **guess == *name => *id,
             _ => self.look_up(name, results),
@@ -34,7 +34,7 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn look_up(&mut self, name: &[u8], results: &Lock<Results>) -> NameId {
+    fn look_up(&mut self, name: &[u8], results: &Poisonable<Results>) -> NameId {
         if let Some(&id) = self.ids.get(name) {
             return id;
         }
@@ -50,7 +50,7 @@ impl Recorder {
     }
 
     #[cold]
-    pub fn count_dropped(&mut self, name: &[u8], results: &Lock<Results>) {
+    pub fn count_dropped(&mut self, name: &[u8], results: &Poisonable<Results>) {
         let id = self.id(name, results);
         results.lock().count_dropped(id, 1);
     }
@@ -61,7 +61,7 @@ impl Recorder {
         (entry, track): (NameId, u64),
         closed: Closed,
         memory: [Memory; 2],
-        results: &Lock<Results>,
+        results: &Poisonable<Results>,
     ) {
         self.batch.push(Slice {
             entry,
@@ -77,7 +77,7 @@ impl Recorder {
     }
 
     #[inline(never)]
-    pub fn flush(&mut self, results: &Lock<Results>) {
+    pub fn flush(&mut self, results: &Poisonable<Results>) {
         if !self.batch.is_empty() {
             let mut results = results.lock();
             self.batch.iter().for_each(|slice| results.add(slice));

@@ -16,7 +16,7 @@ use super::slots::{Handle, Slots};
 use super::thread::Thread;
 use crate::device::context::{Entered, Relaxed};
 use crate::device::event::Event;
-use crate::device::lock::Lock;
+use crate::device::poison::Poisonable;
 use crate::device::stream::Stream;
 use crate::error::Result;
 use crate::report::profile::Memory;
@@ -189,7 +189,12 @@ impl Streams {
 
     /// Reads what has passed on a stream. One that is new or short of room also has a few others
     /// read, in turn, since streams that fall silent are not read on their own account.
-    pub fn tidy(&mut self, stream_id: u64, mode: &Relaxed, results: &Lock<Results>) -> Result<()> {
+    pub fn tidy(
+        &mut self,
+        stream_id: u64,
+        mode: &Relaxed,
+        results: &Poisonable<Results>,
+    ) -> Result<()> {
         const VISITS_OF_A_NEW_STREAM: usize = 2;
         const MOST_READ: usize = 4;
         self.read(stream_id, mode, results)?;
@@ -212,7 +217,12 @@ impl Streams {
     }
 
     /// Reads the next stream but `except`, or forgets it if it is idle. Says whether it had marks.
-    fn visit_next(&mut self, except: u64, mode: &Relaxed, results: &Lock<Results>) -> Result<bool> {
+    fn visit_next(
+        &mut self,
+        except: u64,
+        mode: &Relaxed,
+        results: &Poisonable<Results>,
+    ) -> Result<bool> {
         // Enough for a framework's pool of streams, which would else be forgotten between turns.
         let always_kept = (self.most_tracks / 4).min(128);
         let mut round = self.tracks.range(self.visited..).chain(&self.tracks);
@@ -269,7 +279,7 @@ impl Streams {
         &mut self,
         handle: Handle,
         memory: Memory,
-        results: &Lock<Results>,
+        results: &Poisonable<Results>,
         record: impl FnOnce(&Event, Stream) -> Result<bool>,
     ) -> Result<Option<NameId>> {
         let slot = self.slots.end(handle)?;
@@ -310,7 +320,12 @@ impl Streams {
 
     /// Times the marks that have passed on a stream, without waiting. A mark that the driver fails
     /// to time stays queued.
-    pub fn read(&mut self, stream_id: u64, mode: &Relaxed, results: &Lock<Results>) -> Result<()> {
+    pub fn read(
+        &mut self,
+        stream_id: u64,
+        mode: &Relaxed,
+        results: &Poisonable<Results>,
+    ) -> Result<()> {
         let Some(track) = self.tracks.get_mut(&stream_id) else {
             return Ok(());
         };
@@ -350,7 +365,7 @@ impl Streams {
     }
 
     /// Counts the spans in flight as dropped, for when the driver will never time them.
-    pub fn abandon(&mut self, results: &Lock<Results>) {
+    pub fn abandon(&mut self, results: &Poisonable<Results>) {
         let mut results = results.lock();
         self.discard(|span| {
             results.count_dropped(span.name, (span.stage != Stage::Dropped).into())

@@ -1,8 +1,8 @@
 //! The device's memory as spans see it: samples for the trace, and the lines of `log=on`.
 
 use super::results::{NameId, Results};
-use crate::device::lock::{Guard, Lock};
 use crate::device::name::DeviceName;
+use crate::device::poison::{Locked, Poisonable};
 use crate::device::system::write_stderr;
 use crate::report::profile::Memory;
 use crate::report::profile_text::log_line;
@@ -34,7 +34,12 @@ impl MemoryWatch {
 
     /// Ends a span's call. The clock's lock keeps `name` valid, but stderr may block.
     #[inline]
-    pub fn unlock_and_log<T>(&self, clock: Guard<'_, T>, name: NameId, results: &Lock<Results>) {
+    pub fn unlock_and_log<T>(
+        &self,
+        clock: Locked<'_, T>,
+        name: NameId,
+        results: &Poisonable<Results>,
+    ) {
         if self.log {
             let name = results.lock().name(name).clone();
             drop(clock);

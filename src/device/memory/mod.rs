@@ -2,11 +2,13 @@
 //! lock. Spans and handles must be ones that the same object gave out.
 
 mod host;
+mod listed;
 mod mapped;
 mod segments;
 mod virtual_card;
 
 pub use host::HostPages;
+use listed::Listed;
 pub use mapped::GpuPages;
 pub use segments::{GpuSegments, PinnedSegments};
 pub use virtual_card::VirtualCard;
@@ -55,6 +57,24 @@ pub trait SegmentSource: Send + Sync {
 }
 
 pub enum Source {
-    Pages(Box<dyn PageSource>),
-    Segments(Box<dyn SegmentSource>),
+    Pages(Listed<dyn PageSource>),
+    Segments(Listed<dyn SegmentSource>),
+}
+
+impl Source {
+    pub fn pages(source: impl PageSource + 'static) -> Self {
+        Self::Pages(Listed::new(Box::new(source)))
+    }
+
+    pub fn segments(source: impl SegmentSource + 'static) -> Self {
+        Self::Segments(Listed::new(Box::new(source)))
+    }
+
+    /// Gives back everything that was taken, in use or not. After a failure it can be repeated.
+    pub fn return_all(&self) -> Result<()> {
+        match self {
+            Self::Pages(source) => source.return_all(),
+            Self::Segments(source) => source.return_all(),
+        }
+    }
 }

@@ -80,7 +80,7 @@ fn flush_at_exit() {
     extern "C" fn flush_all() {
         EXITING.store(true, Relaxed);
         Device::find_open(|pool| {
-            pool.books.lock().logging.flush();
+            pool.books.lock_anyway().logging.flush();
             None::<()>
         });
     }

@@ -17,6 +17,8 @@ pub struct Card(Arc<Mutex<State>>);
 #[derive(Default)]
 pub struct State {
     pub capacity: u64,
+    /// The next call meets a bug.
+    pub has_bug: bool,
     /// One call in so many fails.
     pub fails_one_in: Option<u32>,
     /// Calls do not return while this is set.
@@ -135,6 +137,9 @@ impl Card {
         while self.state().is_stalled {
             self.state().stalled_calls += 1;
             schedule::pause();
+        }
+        if std::mem::take(&mut self.state().has_bug) {
+            std::panic::resume_unwind(Box::new("a planted bug"));
         }
         let fails_one_in = self.state().fails_one_in;
         if fails_one_in.is_some_and(|calls| thread_rng().gen_ratio(1, calls)) {

@@ -72,8 +72,8 @@ impl Client {
         let options = limit.map_or(String::new(), |limit| format!("limit={}", limit * GRANULE));
         let config = Config::read(DeviceName::Virtual, &options).unwrap();
         let source = match is_paged {
-            true => Source::Pages(Box::new(card.clone())),
-            false => Source::Segments(Box::new(card.clone())),
+            true => Source::pages(card.clone()),
+            false => Source::segments(card.clone()),
         };
         let capacity = card.state().capacity;
         let pool = Pool::assemble(DEVICE, capacity, None, source, &config).unwrap();
@@ -288,4 +288,37 @@ scenario! {
         assert_eq!(client.pool.stats().0.counts.ooms, 3);
         finish(&card, &[&client]);
     }
+}
+
+#[test]
+fn a_bug_in_a_sibling_stops_the_sibling_and_not_the_caller() {
+    let name = "a_bug_in_a_sibling_stops_the_sibling_and_not_the_caller";
+    own_process::run(module_path!(), name, || {
+        for is_paged in [false, true] {
+            let card = Card::new(6);
+            let [caller, sibling] = [(); 2].map(|()| Client::new(&card, is_paged, None));
+            sibling.borrow(&[4]);
+            card.state().has_bug = true;
+            assert_eq!(caller.try_take(4).unwrap_err().kind(), Kind::OutOfMemory);
+            assert!(caller.pool.is_usable() && !sibling.pool.is_usable());
+            destroy(Arc::as_ptr(&sibling.pool)).unwrap();
+            caller.borrow(&[6]);
+            finish(&card, &[&caller]);
+        }
+    });
+}
+
+#[test]
+fn a_bug_in_destroy_stops_the_pool_and_the_next_destroy_ends_it() {
+    let name = "a_bug_in_destroy_stops_the_pool_and_the_next_destroy_ends_it";
+    own_process::run(module_path!(), name, || {
+        let card = Card::new(6);
+        let client = Client::new(&card, true, None);
+        client.give(client.fragment());
+        card.state().has_bug = true;
+        let end = std::panic::AssertUnwindSafe(|| destroy(Arc::as_ptr(&client.pool)));
+        assert!(std::panic::catch_unwind(end).is_err() && !client.pool.is_usable());
+        destroy(Arc::as_ptr(&client.pool)).unwrap();
+        finish(&card, &[]);
+    });
 }
