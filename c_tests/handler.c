@@ -222,3 +222,40 @@ POOL_TEST(two_threads_may_remove_it_from_within, HOST) {
     run_threads(2, run_out, pool);
     DESTROY(pool);
 }
+
+typedef struct crumbs {
+    void *blocks[40000];
+    size_t count, evicted;
+} crumbs;
+
+static bool evict_a_crumb(weir_pool *pool, size_t bytes, void *user) {
+    crumbs *all = user;
+    (void)bytes;
+    return all->evicted < all->count && !weir_pool_free(pool, all->blocks[all->evicted++], NULL);
+}
+
+POOL_TEST(it_is_called_again_while_it_frees_less_than_a_page, EVERY_BACKEND) {
+    static crumbs all;
+    weir_pool *pool = new_pool_with("limit=16MiB");
+    while (!weir_pool_alloc(pool, 512, NULL, &all.blocks[all.count])) all.count++;
+    OK(weir_pool_on_oom(pool, evict_a_crumb, &all));
+    give(pool, take(pool, 4 * MiB, NULL), NULL);
+    CHECK_IN(all.evicted, 4 * MiB / 512, 4 * MiB / 512 * 65 / 64 + 1);
+    while (evict_a_crumb(pool, 0, &all)) {}
+    DESTROY(pool);
+}
+
+static bool churn(weir_pool *pool, size_t bytes, void *calls) {
+    (void)bytes, ++*(int *)calls;
+    give(pool, take(pool, KiB, NULL), NULL);
+    return true;
+}
+
+POOL_TEST(freeing_what_it_took_itself_is_no_progress, HOST) {
+    int calls = 0;
+    weir_pool *pool = new_pool_with("limit=16MiB");
+    OK(weir_pool_on_oom(pool, churn, &calls));
+    refused(pool, 32 * MiB, NULL);
+    CHECK_EQ(calls, 1);
+    DESTROY(pool);
+}

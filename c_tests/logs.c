@@ -1,6 +1,8 @@
 /* A pool's CSV log. */
 #include <glob.h>
 #include <malloc.h>
+#include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "harness/formats.h"
@@ -41,6 +43,11 @@ static log_file read_log(const char *path) {
             at = read_cell(at, column == TAG ? '\n' : ',');
         }
     return log;
+}
+
+/* The runner forks each test, and a forked process writes no batches. */
+static void start_as_a_program(void) {
+    restart_with("NOT_MERELY_FORKED", "1");
 }
 
 static void free_log(log_file log) {
@@ -123,6 +130,7 @@ static void *churn(void *pool) {
 }
 
 TEST(threads_are_logged_in_the_order_that_the_pool_saw) {
+    start_as_a_program();
     weir_pool *pool = new_pool_on("host", NULL);
     OK(weir_pool_log_to(pool, LOG));
     run_threads(4, churn, pool);
@@ -151,6 +159,7 @@ TEST(threads_are_logged_in_the_order_that_the_pool_saw) {
 }
 
 TEST(a_log_takes_bounded_memory) {
+    start_as_a_program();
     weir_pool *pool = new_pool_on("virtual", NULL);
     OK(weir_pool_log_to(pool, "/dev/null"));
     churn(pool);
@@ -227,6 +236,7 @@ static void log_and_exit(void *unused) {
 }
 
 TEST(a_log_is_complete_at_exit) {
+    start_as_a_program();
     run_in_child(log_and_exit, NULL);
     CHECK_EQ(rows_in(LOG), 3);
 }
@@ -278,4 +288,83 @@ TEST(a_log_folder_that_cannot_be_one_is_named) {
     setenv("WEIR_LOG_DIR", "/dev/null/logs", 1);
     CHECK(weir_pool_create("host", NULL, &pool) != WEIR_OK);
     CHECK_HAS(weir_last_error(), "WEIR_LOG_DIR");
+}
+
+static void take_and_give(weir_pool *pool, int pairs) {
+    while (pairs--) give(pool, take(pool, 256, NULL), NULL);
+}
+
+/* Returns the end that reads. */
+static int log_to_pipe(weir_pool *pool) {
+    int ends[2];
+    char path[32];
+    CHECK_EQ(pipe(ends), 0);
+    snprintf(path, sizeof path, "/dev/fd/%d", ends[1]);
+    OK(weir_pool_log_to(pool, path));
+    close(ends[1]);
+    return ends[0];
+}
+
+static void *count_rows(void *end) {
+    char text[4096];
+    size_t rows = 0;
+    for (ssize_t got; (got = read(*(int *)end, text, sizeof text)) > 0;)
+        while (got--) rows += text[got] == '\n';
+    return (void *)rows;
+}
+
+static void do_nothing(void *unused) {
+    (void)unused;
+}
+
+TEST(a_reader_that_pauses_holds_up_nothing_not_even_a_fork_and_loses_nothing) {
+    start_as_a_program();
+    weir_pool *pool = new_pool_on("host", "limit=8MiB");
+    int end = log_to_pipe(pool);
+    take_and_give(pool, 50000);
+    DESTROY(new_pool_on("host", "limit=8MiB"));
+    run_in_child(do_nothing, NULL);
+    pthread_t reader = start_thread(count_rows, &end);
+    OK(weir_pool_log_to(pool, NULL));
+    CHECK_EQ(join_thread(reader), 1 + 2 * 50000);
+    DESTROY(pool);
+}
+
+TEST(a_reader_that_never_comes_back_is_given_up_in_bounded_memory) {
+    start_as_a_program();
+    weir_pool *pool = new_pool_on("host", "limit=8MiB");
+    log_to_pipe(pool);
+    take_and_give(pool, 500000);
+    CHECK_LE(mallinfo2().uordblks + mallinfo2().hblkhd, 4 * MiB);
+    FAILS(weir_pool_log_to(pool, NULL), IO, "has taken nothing for 3 s");
+    DESTROY(pool);
+}
+
+TEST(a_stalled_log_does_not_keep_the_process_from_exiting) {
+    weir_pool *pool = new_pool_on("host", "limit=8MiB");
+    log_to_pipe(pool);
+    take_and_give(pool, 5000);
+}
+
+TEST(a_forked_worker_that_runs_no_exit_handlers_loses_no_row) {
+    const int pairs = 20001;
+    const char *path = LOG;
+    pid_t worker = fork();
+    if (worker == 0) {
+        weir_pool *pool = new_pool_on("host", "limit=8MiB");
+        OK(weir_pool_log_to(pool, path));
+        take_and_give(pool, pairs);
+        raise(SIGKILL);
+    }
+    CHECK_EQ(waitpid(worker, NULL, 0), worker);
+    CHECK_EQ(rows_in(path), 2 * pairs);
+}
+
+TEST(the_rows_of_a_pool_that_is_not_busy_are_written_at_once) {
+    start_as_a_program();
+    weir_pool *pool = new_pool_on("host", "limit=8MiB");
+    OK(weir_pool_log_to(pool, LOG));
+    take_and_give(pool, 1000);
+    CHECK_EQ(rows_in(LOG), 2000);
+    DESTROY(pool);
 }

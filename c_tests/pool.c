@@ -42,7 +42,7 @@ POOL_TEST(small_blocks_share_pages, EVERY_BACKEND) {
 }
 
 POOL_TEST(the_best_fitting_hole_is_used, PAGED) {
-    const size_t holes[] = {300 * KiB, 100 * KiB + 512, 100 * KiB + 256, 200 * KiB};
+    const size_t holes[] = {300 * KiB, 100 * KiB + 1024, 100 * KiB + 512, 200 * KiB};
     void *freed[COUNT_OF(holes)], *walls[COUNT_OF(holes)];
     weir_pool *pool = new_pool();
     for (size_t i = 0; i < COUNT_OF(holes); i++) {
@@ -194,4 +194,13 @@ POOL_TEST(a_second_destroy_is_refused, EVERY_BACKEND) {
     weir_pool *pool = new_pool();
     DESTROY(pool);
     FAILS(weir_pool_destroy(pool), INVALID_ARGUMENT, "destroyed");
+}
+
+POOL_TEST(blocks_that_a_gpu_may_use_are_aligned_for_textures, WITH_DRIVER | VIRTUAL) {
+    weir_pool *pool = new_pool();
+    void *blocks[16];
+    for (size_t i = 0; i < 16; i++) blocks[i] = take(pool, i % 3 ? 100 * i : 4 * MiB + 1, NULL);
+    for (size_t i = 0; i < 16; i++) CHECK_EQ(ADDRESS(blocks[i]) % 512, 0);
+    for (size_t i = 0; i < 16; i++) give(pool, blocks[i], NULL);
+    DESTROY(pool);
 }

@@ -137,27 +137,74 @@ ON_EITHER_CLOCK(names_past_the_limit_go_to_other_until_a_clear) {
 ON_EITHER_CLOCK(the_default_holds_8192_open_spans_and_counts_the_rest_as_dropped) {
     static weir_span spans[30000];
     weir_profiler *profiler = started_here(NULL);
-    uint64_t measured = 0;
-    for (size_t i = 0; i < COUNT_OF(spans); i++) {
-        spans[i] = begin(profiler, "deep", NULL);
-        measured += spans[i] != 0;
+    for (size_t open = 8192; open <= COUNT_OF(spans); open += COUNT_OF(spans) - 8192) {
+        OK(weir_profiler_clear(profiler));
+        for (size_t i = 0; i < open; i++) spans[i] = begin(profiler, "deep", NULL);
+        for (size_t i = open; i-- > 0;) end(profiler, spans[i]);
+        CHECK_EQ(timing_of(profiler, "deep").dropped > 0, open > 8192);
     }
-    CHECK_IN(measured, 8192, COUNT_OF(spans) - 1);
-    for (size_t i = COUNT_OF(spans); i-- > 0;) end(profiler, spans[i]);
     weir_timing timing = timing_of(profiler, "deep");
-    CHECK_EQ(timing.count, measured);
-    CHECK_EQ(timing.dropped, COUNT_OF(spans) - measured);
+    CHECK_IN(timing.count, 8704 * 7 / 8, 8704);
+    CHECK_EQ(timing.count + timing.dropped, COUNT_OF(spans));
     CHECK_EQ(timing.self_ns, timing.max_ns);
     CHECK(begin(profiler, "again", NULL) != 0);
+    OK(weir_profiler_destroy(profiler));
+}
+
+ON_EITHER_CLOCK(spans_that_never_end_blind_nothing_and_spare_a_long_one) {
+    weir_profiler *profiler = started_here("memory=1MiB");
+    weir_span epoch = begin(profiler, "epoch", NULL), first = begin(profiler, "step", NULL);
+    for (int i = 0; i < 20000; i++) {
+        weir_span step = begin(profiler, "step", NULL);
+        if (i % 4) end(profiler, step);
+    }
+    end(profiler, first);
+    end(profiler, epoch);
+    weir_timing steps = timing_of(profiler, "step"), whole = timing_of(profiler, "epoch");
+    CHECK_EQ(steps.count, 15000);
+    CHECK_IN(steps.dropped, 5000 - 544, 5000);
+    CHECK_EQ(whole.count, 1);
+    CHECK_EQ(whole.self_ns, whole.total_ns - steps.total_ns);
+    OK(weir_profiler_destroy(profiler));
+}
+
+static pthread_barrier_t all_have_leaked;
+
+static void *leak_and_then_measure(void *profiler) {
+    for (int i = 0; i < 2000; i++) begin(profiler, "leak", NULL);
+    pthread_barrier_wait(&all_have_leaked);
+    empty_span(profiler, "late", NULL);
+    return NULL;
+}
+
+TEST(other_threads_spans_that_never_end_leave_a_thread_room) {
+    weir_profiler *profiler = started("host", "memory=1MiB");
+    pthread_barrier_init(&all_have_leaked, NULL, 6);
+    pthread_t threads[6];
+    for (size_t i = 0; i < 6; i++) threads[i] = start_thread(leak_and_then_measure, profiler);
+    for (size_t i = 0; i < 6; i++) join(threads[i]);
+    CHECK_EQ(timing_of(profiler, "late").count, 6);
+    OK(weir_profiler_destroy(profiler));
+}
+
+SIM_TEST(spans_that_never_end_on_streams_that_are_gone_blind_nothing) {
+    weir_profiler *profiler = started("cuda:0", "memory=1MiB");
+    for (int i = 0; i < 3000; i++) {
+        CUstream stream = new_stream();
+        empty_span(profiler, "request", stream);
+        begin(profiler, "leak", stream);
+        destroy_stream(stream);
+    }
+    CHECK_EQ(timing_of(profiler, "request").count, 3000);
     OK(weir_profiler_destroy(profiler));
 }
 
 ON_EITHER_CLOCK(a_clear_takes_back_the_room_of_spans_never_ended) {
     weir_profiler *profiler = started_here("memory=1MiB");
     weir_span first = begin(profiler, "leak", NULL);
-    while (begin(profiler, "leak", NULL) != 0) {}
+    for (int i = 0; i < 544; i++) begin(profiler, "leak", NULL);
     weir_timing timing = timing_of(profiler, "leak");
-    CHECK(timing.count == 0 && timing.dropped == 1 && timing.min_ns == 0 && timing.p99_ns == 0);
+    CHECK(timing.count == 0 && timing.dropped == 68 && timing.min_ns == 0 && timing.p99_ns == 0);
     OK(weir_profiler_clear(profiler));
     for (int i = 0; i < 500; i++) CHECK(begin(profiler, "new", NULL) != 0);
     end(profiler, first);

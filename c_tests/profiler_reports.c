@@ -43,9 +43,9 @@ TEST(reports_of_nothing_and_of_drops_alone_are_valid) {
     weir_profiler *profiler = started("host", "memory=1MiB");
     for (weir_format format = 0; format <= WEIR_FORMAT_CHROME_TRACE; format++)
         CHECK_LACKS(report_of(profiler, format), "(other)");
-    while (begin(profiler, "leak", NULL) != 0) {}
-    CHECK_HAS(report_of(profiler, WEIR_FORMAT_TEXT), "0 measured, 1 dropped");
-    CHECK_HAS(report_of(profiler, WEIR_FORMAT_JSON), "\"dropped\": 1");
+    for (int i = 0; i <= 544; i++) begin(profiler, "leak", NULL);
+    CHECK_HAS(report_of(profiler, WEIR_FORMAT_TEXT), "0 measured, 68 dropped");
+    CHECK_HAS(report_of(profiler, WEIR_FORMAT_JSON), "\"dropped\": 68");
     CHECK_HAS(report_of(profiler, WEIR_FORMAT_PROMETHEUS), "quantile=\"0.5\"} NaN\n");
     OK(weir_profiler_destroy(profiler));
 }

@@ -133,25 +133,39 @@ static void use_numbered_tags(weir_pool *pool, int from, int to) {
     }
 }
 
-TEST(tags_past_the_bound_are_counted_as_other) {
+TEST(past_the_bound_the_tags_that_were_idle_longest_retire) {
     weir_pool *pool = new_pool_on("virtual", NULL);
-    use_numbered_tags(pool, 0, 5000);
+    weir_stats stats;
+    void *weights = take_as(pool, "model/weights", 1000);
+    use_numbered_tags(pool, 0, 20000);
     size_t in_use = mallinfo2().uordblks;
-    use_numbered_tags(pool, 5000, 100000);
+    for (int i = 20000; i < 100000; i += 1000) {
+        use_numbered_tags(pool, i, i + 1000);
+        give(pool, take_as(pool, "scratch", 1), NULL);
+    }
     CHECK_LE(mallinfo2().uordblks, in_use + 64 * KiB);
-    CHECK_EQ(tag_stats(pool, "request-4000").alloc_count, 1);
-    CHECK_IN(tag_stats(pool, "(other)").alloc_count, 100000 - 4096, 100000 - 4000);
-    use_numbered_tags(pool, 7, 8);
-    CHECK_EQ(tag_stats(pool, "request-7").alloc_count, 2);
+    CHECK_EQ(tag_stats(pool, "request-99999").alloc_count, 1);
+    CHECK_EQ(tag_stats(pool, "scratch").alloc_count, 80);
+    CHECK_EQ(tag_stats(pool, "model").allocated_bytes, 1000);
+    FAILS(weir_pool_tag_stats(pool, "request-7", &stats, sizeof stats), NOT_FOUND, "request-7");
+    FAILS(weir_pool_tag_stats(pool, "(other)", &stats, sizeof stats), NOT_FOUND, "");
+    give(pool, weights, NULL);
     DESTROY(pool);
 }
 
-TEST(a_known_tag_still_includes_children_past_the_bound) {
+TEST(live_tags_past_the_bound_are_other_and_still_count_for_their_parent) {
+    static void *blocks[5000];
     weir_pool *pool = new_pool_on("virtual", NULL);
-    give(pool, take_as(pool, "model", 1), NULL);
-    use_numbered_tags(pool, 0, 5000);
-    void *late = take_as(pool, "model/late", 1000);
-    CHECK_EQ(tag_stats(pool, "model").allocated_bytes, 1000);
-    give(pool, late, NULL);
+    for (int i = 0; i < 5000; i++) {
+        char tag[32];
+        snprintf(tag, sizeof tag, "chat/%d", i);
+        blocks[i] = take_as(pool, tag, 1);
+    }
+    CHECK_EQ(tag_stats(pool, "chat").allocated_bytes, 5000);
+    CHECK_EQ(tag_stats(pool, "(other)").allocated_bytes, 5000 - 4095);
+    for (int i = 0; i < 5000; i++) give(pool, blocks[i], NULL);
+    give(pool, take_as(pool, "late/kv", 1000), NULL);
+    CHECK_EQ(tag_stats(pool, "late/kv").peak_allocated_bytes, 1000);
+    CHECK_EQ(tag_stats(pool, "chat").alloc_count, 5000);
     DESTROY(pool);
 }

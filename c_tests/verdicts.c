@@ -305,3 +305,15 @@ TEST(a_tag_cannot_forge_the_messages_lines) {
     give(pool, block, NULL);
     DESTROY(pool);
 }
+
+/* The kernel's figure for the memory in use lags, by up to some tens of MiB. */
+POOL_TEST(on_the_host_the_processs_other_memory_is_foreign, HOST) {
+    weir_pool *pool = new_pool_with("limit=1GiB");
+    void *untouched = take(pool, GiB, NULL);
+    volatile char *mine = malloc(512 * MiB);
+    for (size_t at = 0; at < 512 * MiB; at += 4096) mine[at] = 1;
+    CHECK_GE(refused(pool, MiB, NULL).foreign_bytes, 448 * MiB);
+    free((void *)mine);
+    give(pool, untouched, NULL);
+    DESTROY(pool);
+}

@@ -2,6 +2,8 @@
 
 /// Blocks start at, and take up, multiples of this.
 pub const ALIGNMENT: u64 = 256;
+/// The same where a GPU may use them: what `cudaMalloc` gives, and textures need.
+pub const GPU_ALIGNMENT: u64 = 512;
 /// The smallest page, and the unit in which any memory is taken from a device.
 pub const GRANULE: u64 = 2 << 20;
 

@@ -8,6 +8,7 @@ pub mod driver;
 pub mod event;
 pub mod gpu;
 pub mod graph;
+pub mod host_memory;
 pub mod lock;
 pub mod memcheck;
 pub mod memory;

@@ -92,6 +92,23 @@ pub fn is_shared_library() -> bool {
     }
 }
 
+/// Whether this process was forked and has run no `exec` since, even before Weir was loaded.
+pub fn was_forked() -> bool {
+    const PF_FORKNOEXEC: u64 = 0x40;
+    let stat = std::fs::read("/proc/self/stat").unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    // The flags are the seventh field after the command, which may hold anything.
+    let flags = stat
+        .rsplit(')')
+        .next()
+        .and_then(|rest| rest.split_whitespace().nth(6));
+    flags.is_some_and(|flags| {
+        flags
+            .parse()
+            .is_ok_and(|flags: u64| flags & PF_FORKNOEXEC != 0)
+    })
+}
+
 /// Tells the live threads apart. The thread that forks keeps its number in the child.
 #[inline]
 pub fn thread_key() -> usize {

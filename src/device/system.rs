@@ -1,9 +1,9 @@
-//! The operating system's clock, memory size and error stream.
+//! The operating system's clocks and files.
 
 use std::fs::File;
 use std::io::Write;
 use std::mem::{ManuallyDrop, MaybeUninit};
-use std::os::fd::FromRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 
 /// Cheaper than `Instant`, whose arithmetic costs a good part of a span.
 #[inline]
@@ -30,8 +30,16 @@ pub fn coarse_time() -> std::time::Duration {
     std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+pub fn set_nonblocking(file: &File) -> std::io::Result<()> {
+    // SAFETY: an open descriptor, and a flag that any file takes.
+    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
 /// A pipe that nobody reads, and a file past `ulimit -f`, are errors here and do not kill.
-pub fn write_without_signals(mut file: &File, bytes: &[u8]) -> std::io::Result<()> {
+pub fn write_without_signals(mut file: &File, bytes: &[u8]) -> std::io::Result<usize> {
     let set_of = |signals: &[i32]| {
         let mut set = MaybeUninit::uninit();
         // SAFETY: sigemptyset initialises the set.
@@ -46,7 +54,7 @@ pub fn write_without_signals(mut file: &File, bytes: &[u8]) -> std::io::Result<(
     let (fatal, mut old) = (set_of(&[libc::SIGPIPE, libc::SIGXFSZ]), set_of(&[]));
     // SAFETY: two valid sets.
     unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &fatal, &mut old) };
-    let written = file.write_all(bytes);
+    let written = file.write(bytes);
     let raised = match written.as_ref().map_err(std::io::Error::raw_os_error) {
         Err(Some(libc::EPIPE)) => Some(libc::SIGPIPE),
         Err(Some(libc::EFBIG)) => Some(libc::SIGXFSZ),
@@ -64,12 +72,6 @@ pub fn write_without_signals(mut file: &File, bytes: &[u8]) -> std::io::Result<(
         libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
     }
     written
-}
-
-pub fn host_memory_bytes() -> u64 {
-    // SAFETY: sysconf takes any name.
-    let read = |name| unsafe { libc::sysconf(name) }.max(0) as u64;
-    read(libc::_SC_PHYS_PAGES) * read(libc::_SC_PAGESIZE)
 }
 
 /// In one write, so that threads' lines do not mix, and without Rust's lock on the stream, which a

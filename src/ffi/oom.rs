@@ -40,7 +40,7 @@ pub struct weir_oom {
     pub graph_bytes: u64,
     /// The process's other pools.
     pub sibling_bytes: u64,
-    /// Other libraries and processes.
+    /// Other libraries and processes. On the host, this process's other memory too.
     pub foreign_bytes: u64,
     /// Free on the device, or idle in this pool.
     pub free_bytes: u64,
@@ -81,7 +81,8 @@ pub unsafe extern "C" fn weir_last_oom(oom: *mut weir_oom, oom_size: usize) -> w
 }
 
 /// Called before a request fails, with weir_last_oom() set. Make room and return true to retry.
-/// It is not called from within itself, nor again unless the shortfall fell. It must not unwind.
+/// It is called again while it makes progress: while the device's live bytes, or the shortfall,
+/// fall. It is not called from within itself, and must not unwind.
 /// A request that it rescues is not counted in oom_count.
 pub type weir_oom_handler = Option<
     unsafe extern "C" fn(pool: *mut weir_pool, requested_bytes: usize, user: *mut c_void) -> bool,

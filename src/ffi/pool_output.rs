@@ -48,7 +48,8 @@ pub unsafe extern "C" fn weir_pool_report(
 /// Logs the live blocks, then every allocation and free, in RMM's CSV format plus a Tag column.
 /// NULL stops and flushes. $WEIR_LOG_DIR logs every pool there, a file per process and pool.
 /// A log that cannot be written fails no request; the next call of this function returns IO, and
-/// does nothing else. Logs are flushed at an out-of-memory, at destroy and at exit.
+/// does nothing else. Logs are flushed at an out-of-memory, at destroy and at exit, and in a
+/// forked child after every row. One whose reader stalls holds nobody up for more than 3 s.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_log_to(
     pool: *mut weir_pool,

@@ -137,7 +137,8 @@ pub unsafe extern "C" fn weir_profiler_clear(profiler: *mut weir_profiler) -> we
 
 /// Times the work queued on `stream`, which must live until the end call and cannot be
 /// WEIR_STREAM_ANY. It never waits for the device: a span that finds no room, or a capturing
-/// stream, counts as dropped. Such a span, and one that does not count, is 0.
+/// stream, counts as dropped. Such a span, and one that does not count, is 0. Where open spans
+/// have taken all the room, the oldest of the commonest names are dropped to make more.
 ///
 /// `name` may be any bytes. Past 1,024 it is cut, and ends in a hash that keeps it distinct.
 #[unsafe(no_mangle)]

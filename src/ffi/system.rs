@@ -10,8 +10,8 @@ use super::types::{WEIR_FORMAT_JSON, WEIR_FORMAT_TEXT, weir_format};
 use crate::device::cupti;
 use crate::device::driver::Driver;
 use crate::device::gpu::Gpu;
+use crate::device::host_memory::HostMemory;
 use crate::device::name::DeviceName;
-use crate::device::system::host_memory_bytes;
 use crate::error::{Error, Result};
 use crate::options::{Size, on_off};
 use crate::pool::Config;
@@ -97,7 +97,7 @@ fn survey() -> System {
         },
         driver: driver.and_then(Driver::version),
         cards: cards.unwrap_or_default(),
-        host_bytes: host_memory_bytes(),
+        host_bytes: HostMemory::now().total,
         pool_options: Config::read(DeviceName::Cuda(0), "").map(|config| config.to_string()),
         profiler_options: Settings::read(device, "").map(profiler),
         environment: variables

@@ -13,7 +13,7 @@ use crate::device::stream::Stream;
 use crate::heap::{Block, Heap, NodeId};
 use crate::order::{Fence, LaneId, Order};
 use crate::pages::Pages;
-use crate::span::{ALIGNMENT, Span};
+use crate::span::Span;
 use crate::stats::{Ledger, Stats, Writers};
 
 pub struct Books {
@@ -34,6 +34,8 @@ pub struct Books {
     pub memcheck: bool,
     /// Added to every block, so that memcheck sees an overrun.
     pub red_zone: u64,
+    /// One less than the blocks' alignment.
+    pub alignment_mask: u64,
     pub logging: Logging,
     pub tags: Tags,
     pub tensors: Slab<Tensor>,
@@ -65,7 +67,12 @@ impl Books {
     /// The addresses that a request for `bytes`, at most `isize::MAX`, takes up.
     #[inline(always)]
     pub fn size_for(&self, bytes: u64) -> u64 {
-        aligned(bytes + self.red_zone)
+        self.aligned(bytes + self.red_zone)
+    }
+
+    #[inline(always)]
+    fn aligned(&self, bytes: u64) -> u64 {
+        ((bytes - 1) | self.alignment_mask) + 1
     }
 
     /// The best fit, if it has memory under it.
@@ -88,7 +95,7 @@ impl Books {
             ..Block::default()
         };
         // No red zone, since memcheck observes.
-        let size = aligned(bytes);
+        let size = self.aligned(bytes);
         let is_ready = |span| self.pages.is_ready(span);
         let start = self.heap.try_take(size, lane, block, is_ready)?;
         self.add_allocated(bytes);
@@ -179,11 +186,6 @@ impl Books {
         }
         self.log(action, start, bytes, tag, stream);
     }
-}
-
-#[inline(always)]
-fn aligned(bytes: u64) -> u64 {
-    (bytes + (ALIGNMENT - 1)) & !(ALIGNMENT - 1)
 }
 
 /// A block's keys count from 1, so that 0 is none.

@@ -9,6 +9,7 @@ use super::log::Logging;
 use super::{Backend, Config, Device, Pool, UNLIMITED};
 use crate::device::context::Context;
 use crate::device::gpu::Gpu;
+use crate::device::host_memory::HostMemory;
 use crate::device::lock::Holdable;
 use crate::device::memcheck;
 use crate::device::memory::{
@@ -17,12 +18,11 @@ use crate::device::memory::{
 use crate::device::name::DeviceName;
 use crate::device::poison::Poisonable;
 use crate::device::process::{self, ForkSafe};
-use crate::device::system::host_memory_bytes;
 use crate::error::{Error, Kind, Result};
 use crate::heap::Heap;
 use crate::order::Order;
 use crate::pages::Pages;
-use crate::span::{ALIGNMENT, GRANULE};
+use crate::span::{ALIGNMENT, GPU_ALIGNMENT, GRANULE};
 use crate::stats::{Stats, Writers, ledger};
 
 impl Pool {
@@ -42,7 +42,7 @@ impl Pool {
         let bytes = if device_name == DeviceName::Virtual {
             config.capacity
         } else {
-            host_memory_bytes()
+            HostMemory::now().total
         };
         Self::assemble(device_name, bytes, context, source, &config)
     }
@@ -145,6 +145,10 @@ impl Books {
                 ALIGNMENT
             } else {
                 0
+            },
+            alignment_mask: match device {
+                DeviceName::Host => ALIGNMENT - 1,
+                _ => GPU_ALIGNMENT - 1,
             },
             logging: Logging::default(),
             tags: Default::default(),

@@ -40,7 +40,7 @@ impl Pool {
             return self.salvage();
         }
         self.check_unused()?;
-        self.books.lock().logging.flush();
+        self.flush_log();
         let emptied = self.trim(0).and_then(|()| self.return_empty_ranges(0));
         match emptied.and_then(|()| self.books.lock().order.detach_all()) {
             Err(error) if !is_fatal(&error) => return Err(error),
@@ -56,10 +56,10 @@ impl Pool {
         if let Some(context) = &self.context {
             context.synchronize().or_else(unless_fatal)?;
         }
+        self.close_log();
         let gate = self.device.gate();
         self.source.return_all().or_else(unless_fatal)?;
         let mut books = self.books.lock_anyway();
-        books.logging.close();
         let (allocated, reserved) = (books.stats.allocated.now, books.stats.reserved.now);
         books.stats.allocated.subtract(allocated);
         books.ledger.allocated.subtract(allocated, books.writers);
@@ -91,7 +91,7 @@ impl Pool {
 
     /// Takes the pool out of use, whatever it still holds.
     pub(super) fn abandon(self: &Arc<Self>) {
-        self.books.lock().logging.close();
+        self.close_log();
         if self.device.leave(self) {
             self.try_to_vanish();
         }

@@ -59,12 +59,16 @@ impl Pool {
             }
             Some(sharing) => books.free_shared(found, sharing, fence, block.requested)?,
         }
-        books.tags.count_free(block.tag, block.requested);
         if let Some(tensor) = index(block.tensor) {
             books.tensors.remove(tensor);
         }
         books.count_free(address, block, stream);
+        books.tags.count_free(block.tag, block.requested);
         books.forget_finished_streams();
+        if books.observed {
+            drop(books);
+            self.write_log();
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Pool;
 use crate::device::lock::Backoff;
 use crate::device::process::thread_key;
+use crate::stats::ledger;
 
 /// Given the requested bytes, says whether to try again.
 pub type Handler = Arc<dyn Fn(u64) -> bool + Send + Sync>;
@@ -22,6 +23,30 @@ struct Run {
     generation: u64,
     /// The handler is itself inside `set_handler`, waiting for other runs to end.
     is_replacing: bool,
+}
+
+/// What the handler has done for one request so far.
+pub struct Rescue {
+    least_shortfall: u64,
+    calls: u64,
+    /// Whether its last call left fewer live bytes on the device.
+    has_freed: bool,
+    has_declined: bool,
+}
+
+impl Rescue {
+    /// A retry walks all blocks. So that evicting many small ones does not take quadratic time,
+    /// retries get rarer after so many calls, at the price of evicting that fraction too much.
+    const CALLS_PER_SKIP: u64 = 64;
+
+    pub fn new() -> Self {
+        Self {
+            least_shortfall: u64::MAX,
+            calls: 0,
+            has_freed: false,
+            has_declined: false,
+        }
+    }
 }
 
 impl Handlers {
@@ -65,7 +90,30 @@ impl Pool {
         books.handlers.mark_replacing(false);
     }
 
-    pub(super) fn ask_handler(&self, bytes: u64) -> bool {
+    /// Calls the handler, if it has made progress so far. Says whether to retry the request.
+    pub(super) fn try_rescue(&self, rescue: &mut Rescue, bytes: u64, shortfall: u64) -> bool {
+        if rescue.has_declined || !(rescue.has_freed || shortfall < rescue.least_shortfall) {
+            return false;
+        }
+        rescue.least_shortfall = rescue.least_shortfall.min(shortfall);
+        let live_bytes = || ledger(self.device_name).allocated.read().now;
+        for skipped in 0..=rescue.calls / Rescue::CALLS_PER_SKIP {
+            let before = live_bytes();
+            rescue.has_declined = !self.ask_handler(bytes);
+            if rescue.has_declined {
+                // The calls before it did ask for a retry.
+                return skipped > 0;
+            }
+            rescue.calls += 1;
+            rescue.has_freed = live_bytes() < before;
+            if !rescue.has_freed {
+                break;
+            }
+        }
+        true
+    }
+
+    fn ask_handler(&self, bytes: u64) -> bool {
         let mut books = self.books.lock();
         let handlers = &mut books.handlers;
         let (Some(handler), None) = (handlers.current.clone(), handlers.own_run()) else {

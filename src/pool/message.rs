@@ -138,7 +138,8 @@ impl Pool {
         if cause != Cause::PoolLimit {
             culprits.push((verdict.sibling, "free blocks of this process's other pools"));
         }
-        if cause == Cause::DeviceFull {
+        // The host overcommits, so there what others use refuses no request.
+        if cause == Cause::DeviceFull && !self.is_in_host_memory() {
             let foreign = "stop the other processes or libraries that use the device";
             culprits.push((notable(verdict.foreign), foreign));
         }

@@ -34,7 +34,7 @@ impl Pool {
     pub fn tag_stats(&self, tag: &[u8]) -> Result<Stats> {
         self.books.lock().tags.stats(tag).ok_or_else(|| {
             Error::not_found(format_args!(
-                "{self} has had no block under the tag {}; tags are matched whole, up to a /",
+                "{self} has had no block under the tag {}, or none for 4096 other tags; tags are matched whole, up to a /",
                 quoted(tag)
             ))
         })

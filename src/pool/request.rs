@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::books::Books;
 use super::census::Shortage;
+use super::handler::Rescue;
 use super::log::Action;
 use super::room::{NO_CEILING, Room};
 use super::siblings::Gate;
@@ -52,6 +53,8 @@ pub struct Attempt {
     has_synchronized: bool,
     ceiling: u64,
     refusals: u32,
+    /// What else takes up the host's memory, once a verdict has needed it.
+    host_use: Option<u64>,
 }
 
 /// What one try at growing came to.
@@ -100,6 +103,22 @@ impl Pool {
     #[inline(never)]
     fn alloc_in_full(
         &self,
+        books: Locked<Books>,
+        bytes: u64,
+        stream: Stream,
+        label: &Label,
+    ) -> Result<u64> {
+        let is_observed = books.observed;
+        let start = self.find_place(books, bytes, stream, label);
+        if is_observed {
+            self.write_log();
+        }
+        start
+    }
+
+    #[inline]
+    fn find_place(
+        &self,
         mut books: Locked<Books>,
         bytes: u64,
         stream: Stream,
@@ -132,7 +151,7 @@ impl Pool {
     fn alloc_or_explain(&self, request: &Request) -> Result<u64> {
         let _deferred = cancel::defer();
         super::reap();
-        let (mut attempt, mut shortfall) = (Attempt::new(self.wait), u64::MAX);
+        let (mut attempt, mut rescue) = (Attempt::new(self.wait), Rescue::new());
         loop {
             match self.next(request, &mut attempt)? {
                 Next::Return(start) => return Ok(start),
@@ -141,10 +160,14 @@ impl Pool {
                     attempt.has_synchronized = true;
                     self.synchronize()?;
                 }
-                Next::Fail(refusal) => {
-                    let before = std::mem::replace(&mut shortfall, refusal.verdict.shortfall);
-                    refusal.verdict.make_last();
-                    if !(shortfall < before && self.ask_handler(request.bytes)) {
+                Next::Fail(mut refusal) => {
+                    let verdict = &mut refusal.verdict;
+                    if self.is_in_host_memory() {
+                        verdict
+                            .share_with(*attempt.host_use.get_or_insert_with(|| self.host_use()));
+                    }
+                    verdict.make_last();
+                    if !self.try_rescue(&mut rescue, request.bytes, verdict.shortfall) {
                         return Err(self.fail(request, &refusal));
                     }
                     attempt.start_over();
@@ -374,6 +397,7 @@ impl Attempt {
             has_synchronized: false,
             ceiling: NO_CEILING,
             refusals: 0,
+            host_use: None,
         }
     }
 
@@ -382,6 +406,7 @@ impl Attempt {
         *self = Self {
             waiting_since: self.waiting_since,
             is_out_of_time: self.is_out_of_time,
+            host_use: self.host_use,
             ..Self::new(Duration::ZERO)
         };
     }

@@ -3,6 +3,8 @@
 use super::books::Books;
 use super::verdict::Cause;
 use super::{Pool, UNLIMITED};
+use crate::device::host_memory::{HostMemory, resident_bytes};
+use crate::device::memory::Source;
 use crate::device::name::DeviceName;
 use crate::error::Result;
 use crate::span::GRANULE;
@@ -133,6 +135,25 @@ impl Pool {
             headroom: self.headroom,
             first_capacity: self.first_capacity,
         })
+    }
+
+    pub(super) fn is_in_host_memory(&self) -> bool {
+        matches!(self.device_name, DeviceName::Host | DeviceName::Pinned(_))
+    }
+
+    /// The host's memory that is taken, but not by this device's pools.
+    pub(super) fn host_use(&self) -> u64 {
+        let siblings = self.device.siblings(self);
+        let in_memory = |pool: &Pool| match &pool.source {
+            Source::Pages(pages) => pages.mappings().into_iter().map(resident_bytes).sum(),
+            Source::Segments(_) => pool.books.lock_anyway().stats.reserved.now,
+        };
+        // Under the gate, like every look at a source's list, which a fork must find at rest.
+        let gate = self.device.gate();
+        let ours = in_memory(self) + siblings.iter().map(|pool| in_memory(pool)).sum::<u64>();
+        drop(gate);
+        let host = HostMemory::now();
+        (host.total - host.available).saturating_sub(ours)
     }
 
     /// The most that the pool could ever hold.

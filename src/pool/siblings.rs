@@ -181,6 +181,11 @@ impl Device {
         .collect()
     }
 
+    pub(super) fn all_open() -> Vec<Arc<Pool>> {
+        let open = |device: &Self| device.members.lock().open.clone();
+        Self::all().iter().flat_map(open).collect()
+    }
+
     /// The first answer that an open pool gives.
     pub(super) fn find_open<T>(mut ask: impl FnMut(&Arc<Pool>) -> Option<T>) -> Option<T> {
         (Self::all().iter()).find_map(|device| device.members.lock().open.iter().find_map(&mut ask))

@@ -44,6 +44,13 @@ impl Verdict {
         LAST.set(Some(self));
     }
 
+    /// Counts `bytes` of what seemed free as somebody else's.
+    pub(super) fn share_with(&mut self, bytes: u64) {
+        let moved = bytes.saturating_sub(self.foreign).min(self.free);
+        self.foreign += moved;
+        self.free -= moved;
+    }
+
     pub fn device_bytes(&self) -> u64 {
         self.held() + self.sibling + self.foreign + self.free
     }

@@ -52,7 +52,8 @@ pub struct HostClock {
 }
 
 impl HostClock {
-    pub const BYTES: usize = size_of::<Self>() + TABLES * Recorder::BYTES;
+    /// With what malloc caches for a thread, of the tables that it has outgrown.
+    pub const BYTES: usize = size_of::<Self>() + TABLES * (Recorder::BYTES + 2048);
     pub const BYTES_PER_NAME: usize = TABLES * Recorder::BYTES_PER_NAME;
     /// With a quarter more for the old copy of a table that is growing.
     pub const BYTES_PER_SPAN: usize =
@@ -162,7 +163,33 @@ impl HostClock {
                 self.grow(&mut table);
             }
         }
+        if table.slots.room() == 0 && table.slots.capacity() < self.most_per_table / 16 {
+            drop(table);
+            self.shrink_largest();
+            table = self.tables[thread.table()].0.lock();
+            self.grow(&mut table);
+        }
+        if table.slots.room() == 0 {
+            let leaks = table.slots.likely_leaks(&|span| Some(span.name));
+            table.evict(leaks, &self.results);
+        }
         table
+    }
+
+    /// Other threads' spans, which may never end, have taken nearly all the room.
+    fn shrink_largest(&self) {
+        let capacity = |table: &&Padded| table.0.lock().slots.capacity();
+        let mut table = self
+            .tables
+            .iter()
+            .max_by_key(capacity)
+            .expect("a table")
+            .0
+            .lock();
+        let topmost = table.slots.topmost();
+        table.evict(topmost, &self.results);
+        drop(table);
+        self.shrink_all();
     }
 
     /// Says whether the table has room now.
@@ -192,6 +219,21 @@ impl HostClock {
 }
 
 impl Table {
+    /// Counts open spans as dropped, and frees their slots. They may still be ended.
+    fn evict(&mut self, slots: impl Iterator<Item = u32>, results: &Poisonable<Results>) {
+        let mut results = results.lock();
+        for slot in slots {
+            if !self.slots.has_span(slot) {
+                continue;
+            }
+            let span = self.slots.remove(slot);
+            let chain = self.chain_of(span.thread).expect("an open span's thread");
+            self.nesting.cancel(&mut self.chains[chain].1, slot);
+            results.count_dropped(span.name, 1);
+        }
+        self.slots.reclaim_void();
+    }
+
     #[inline]
     fn chain_of(&self, thread: Thread) -> Option<usize> {
         self.chains.iter().position(|chain| chain.0 == thread)

@@ -41,6 +41,8 @@ struct Node {
     /// The time in this span's segment that it owns itself.
     own_ns: u64,
     covers: Vec<Cover>,
+    /// Whether a later segment may have a cover that this span owns.
+    owns_covers: bool,
     previous: u32,
     next: u32,
 }
@@ -109,7 +111,7 @@ impl Nesting {
         self.opened += 1;
         let node = &mut self.nodes[span as usize];
         (node.order, node.begin_ns, node.own_ns) = (self.opened, begin_ns, 0);
-        (node.previous, node.next) = (chain.last, NONE);
+        (node.previous, node.next, node.owns_covers) = (chain.last, NONE, false);
         if let Some(previous) = self.nodes.get_mut(chain.last as usize) {
             previous.next = span;
         }
@@ -142,7 +144,7 @@ impl Nesting {
     pub fn cancel(&mut self, chain: &mut Chain, span: u32) {
         let node = std::mem::take(&mut self.nodes[span as usize]);
         let heir = self.order_of(node.previous);
-        let mut later = node.next;
+        let mut later = if node.owns_covers { node.next } else { NONE };
         while let Some(segment) = self.nodes.get_mut(later as usize) {
             let ns = segment.uncover(|owner| owner == node.order);
             if let Some(heir) = heir {
@@ -152,6 +154,7 @@ impl Nesting {
         }
         if let Some(previous) = self.nodes.get_mut(node.previous as usize) {
             previous.own_ns += node.own_ns;
+            previous.owns_covers |= node.owns_covers;
             for cover in node.covers {
                 previous.cover(cover.owner, cover.ns);
             }
@@ -164,7 +167,10 @@ impl Nesting {
     fn cover_later_segments(&mut self, span: u32, end_ns: i64) -> u64 {
         let node = &self.nodes[span as usize];
         let (order, heir, mut later) = (node.order, self.order_of(node.previous), node.next);
-        let mut covered_ns = 0;
+        let (previous, mut covered_ns) = (node.previous, 0);
+        if let Some(previous) = self.nodes.get_mut(previous as usize) {
+            previous.owns_covers = true;
+        }
         while later != NONE {
             let segment_ns = self.segment_ns(later, end_ns);
             let segment = &mut self.nodes[later as usize];

@@ -2,8 +2,8 @@
 
 use super::budget::{DEFAULT_BYTES, LEAST_BYTES};
 use crate::device::gpu::Gpu;
+use crate::device::host_memory::HostMemory;
 use crate::device::name::DeviceName;
-use crate::device::system::host_memory_bytes;
 use crate::error::{Error, Result};
 use crate::options::{self, Size};
 use crate::text::Bytes;
@@ -47,7 +47,7 @@ impl Settings {
             (None, _) => self.memory,
             (Some(Size::Bytes(bytes)), _) => bytes,
             (Some(share), Some(gpu)) => share.of(Gpu::open(gpu)?.total_bytes()?),
-            (Some(share), None) => share.of(host_memory_bytes()),
+            (Some(share), None) => share.of(HostMemory::now().total),
         };
         if self.memory < LEAST_BYTES {
             return Err(Error::invalid(format_args!(

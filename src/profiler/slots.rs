@@ -1,7 +1,8 @@
 //! The spans in flight, and the handles that callers hold for them.
 
+use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};
-use std::ops::{Index, IndexMut, RangeInclusive};
+use std::ops::{Index, IndexMut, Range, RangeInclusive};
 
 use crate::error::{Error, Result};
 
@@ -68,7 +69,8 @@ pub struct Slots<T> {
 }
 
 impl<T> Slots<T> {
-    pub const BYTES_PER_SPAN: usize = size_of::<Slot<T>>();
+    /// With its place in the list that `likely_leaks` sorts.
+    pub const BYTES_PER_SPAN: usize = size_of::<Slot<T>>() + size_of::<(u32, u32)>();
 
     pub fn new(table: usize) -> Self {
         Self {
@@ -183,6 +185,37 @@ impl<T> Slots<T> {
         let spans = self.slots.iter_mut().filter_map(|slot| slot.span.take());
         spans.for_each(each);
         self.recount();
+    }
+
+    /// The eighth of the open spans that is likeliest never to be ended, of those that `name_of`
+    /// names. A leak begins many spans of one name, so these are the ones with the most newer
+    /// spans of their name, and of equals the oldest. One long span around everything is safe.
+    pub fn likely_leaks(
+        &self,
+        name_of: &dyn Fn(&T) -> Option<u32>,
+    ) -> impl Iterator<Item = u32> + use<T> {
+        let named = |(number, slot): (u32, &Slot<T>)| Some((name_of(slot.span.as_ref()?)?, number));
+        let serial = |number: u32| self.slots[number as usize].serial;
+        let mut spans = Vec::with_capacity(self.capacity);
+        spans.extend((0..).zip(&self.slots).filter_map(named));
+        spans.sort_unstable_by_key(|&(name, number)| (name, Reverse(serial(number))));
+        for namesakes in spans.chunk_by_mut(|a, b| a.0 == b.0) {
+            (0..)
+                .zip(namesakes)
+                .for_each(|(newer, span)| span.0 = newer);
+        }
+        spans.sort_unstable_by_key(|&(newer, number)| (Reverse(newer), serial(number)));
+        spans.truncate(spans.len().div_ceil(8));
+        spans.into_iter().map(|(_, number)| number)
+    }
+
+    /// The last eighth of the slots, whose spans stand in the way of `shrink`.
+    pub fn topmost(&self) -> Range<u32> {
+        (self.slots.len() * 7 / 8) as u32..self.slots.len() as u32
+    }
+
+    pub fn has_span(&self, number: u32) -> bool {
+        self.slots[number as usize].span.is_some()
     }
 
     /// Makes room of the spans that no longer count but were never ended.

@@ -79,6 +79,8 @@ struct Track {
     /// The thread whose stream this is, if it is `cudaStreamPerThread`.
     thread: Thread,
     spans: u32,
+    /// Those in `chain`: the device has got to their begins, and not to their ends.
+    running: u32,
     queued: u32,
     first: Mark,
     last: Mark,
@@ -121,6 +123,8 @@ pub struct Streams {
     latest: Option<Moment>,
     /// Where the round of visits to other streams goes on.
     visited: u64,
+    /// Of all tracks.
+    running: usize,
     most_per_track: usize,
     most_tracks: usize,
 }
@@ -145,6 +149,7 @@ impl Streams {
             spare: Spare(Vec::with_capacity(2 * budget.spans + budget.streams + 64)),
             latest: None,
             visited: 0,
+            running: 0,
             most_per_track: budget.spans_per_track,
             most_tracks: budget.streams,
         }
@@ -199,6 +204,7 @@ impl Streams {
         const MOST_READ: usize = 4;
         self.read(stream_id, mode, results)?;
         if !self.has_room(stream_id) {
+            self.evict_leaks(stream_id, results);
             self.slots.reclaim_void();
         }
         let least_visits = match self.tracks.get(&stream_id) {
@@ -214,6 +220,39 @@ impl Streams {
             read += usize::from(self.visit_next(stream_id, mode, results)?);
         }
         Ok(())
+    }
+
+    /// If it is open spans that leave a stream no room, and not a device that lags, counts those
+    /// that are likeliest never to end as dropped. They may still be ended.
+    fn evict_leaks(&mut self, stream_id: u64, results: &Poisonable<Results>) {
+        let full =
+            (self.tracks.get(&stream_id)).filter(|t| t.spans as usize >= self.most_per_track);
+        let (running, share) = match full {
+            Some(track) => (track.running as usize, self.most_per_track),
+            None if self.tracks.len() >= self.most_tracks => (self.running, self.most_tracks),
+            None => (self.running, self.slots.capacity()),
+        };
+        if running < share / 2 {
+            return;
+        }
+        let leaks = self.slots.likely_leaks(&|span| {
+            let is_running = span.stage == Stage::Open && span.events[BEGIN].is_none();
+            (is_running && (full.is_none() || span.stream_id == stream_id)).then_some(span.name)
+        });
+        let mut results = results.lock();
+        for slot in leaks {
+            let mut span = self.slots.remove(slot);
+            let track = self.tracks.get_mut(&span.stream_id).expect("its track");
+            self.nesting.cancel(&mut track.chain, slot);
+            track.spans -= 1;
+            track.running -= 1;
+            self.running -= 1;
+            self.spare.put(span.events[END].take());
+            results.count_dropped(span.name, 1);
+            if track.spans == 0 {
+                self.forget_track(span.stream_id);
+            }
+        }
     }
 
     /// Reads the next stream but `except`, or forgets it if it is idle. Says whether it had marks.
@@ -233,10 +272,14 @@ impl Streams {
         self.visited = stream_id.wrapping_add(1);
         self.read(stream_id, mode, results)?;
         if self.tracks[&stream_id].spans == 0 && self.tracks.len() > always_kept {
-            let track = self.tracks.remove(&stream_id).expect("the track just read");
-            self.spare.put_moment(track.previous);
+            self.forget_track(stream_id);
         }
         Ok(had_marks)
+    }
+
+    fn forget_track(&mut self, stream_id: u64) {
+        let track = self.tracks.remove(&stream_id).expect("an idle track");
+        self.spare.put_moment(track.previous);
     }
 
     /// There must be room, and events.
@@ -260,6 +303,7 @@ impl Streams {
             stream,
             thread: Thread::current(),
             spans: 0,
+            running: 0,
             queued: 0,
             first: Mark(0),
             last: Mark(0),
@@ -349,10 +393,14 @@ impl Streams {
             let ns = track.previous.as_ref().expect("a timed mark").ns;
             if side == BEGIN {
                 self.nesting.open(&mut track.chain, slot, ns);
+                track.running += 1;
+                self.running += 1;
                 continue;
             }
             let span = self.slots.remove(slot);
             track.spans -= 1;
+            track.running -= 1;
+            self.running -= 1;
             track.last_ended.take_if(|last| *last == slot);
             if span.stage == Stage::Ended {
                 let closed = self.nesting.close(&mut track.chain, slot, ns);
@@ -385,6 +433,7 @@ impl Streams {
             (span.events.into_iter()).for_each(|event| self.spare.put(event));
         });
         self.nesting.clear();
+        self.running = 0;
         for track in std::mem::take(&mut self.tracks).into_values() {
             self.spare.put_moment(track.previous);
         }

@@ -1,18 +1,13 @@
-//! Rows of the allocation log, through a buffer of fixed size. A row must cost little more than
-//! the operation that it records, so what rarely changes is kept already formatted.
+//! Rows of the allocation log. A row must cost little more than the operation that it records, so
+//! what rarely changes is kept already formatted.
 
-use std::fs::File;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::device::process::{thread_id, thread_key};
 use crate::device::stream::Stream;
-use crate::device::system::{coarse_time, write_without_signals};
-use crate::error::{Error, Kind, Result};
-use crate::text::{printable, quoted};
+use crate::text::printable;
 
 const HEADER: &[u8] = b"Thread,Time,Action,Pointer,Size,Stream,Tag\n";
-const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -21,62 +16,55 @@ pub enum Action {
     Failure,
 }
 
-pub struct Writer {
-    file: File,
-    path: PathBuf,
+pub struct Row<'a> {
+    pub action: Action,
+    pub start: u64,
+    pub bytes: u64,
+    pub tag: &'a [u8],
+    pub stream: Stream,
+}
+
+pub struct Rows {
     /// Whole rows only, so that a crash cuts the log between two.
-    buffer: Vec<u8>,
+    text: Vec<u8>,
     /// The first two columns, and the thread and time that they show.
-    prefix: (Vec<u8>, usize, std::time::Duration),
+    prefix: (Vec<u8>, usize, Duration),
     /// The last column, and the tag that it shows.
     tag: (String, Vec<u8>),
 }
 
-fn failed(path: &Path, error: io::Error) -> Error {
-    let path = path.as_os_str().as_encoded_bytes();
-    let path = if path.len() > 1024 {
-        quoted(path)
-    } else {
-        printable(path)
-    };
-    Error::new(Kind::Io, format_args!("cannot write {path}: {error}"))
-}
-
-impl Writer {
-    pub fn new(file: io::Result<File>, path: &Path) -> Result<Self> {
-        Ok(Self {
-            file: file.map_err(|error| failed(path, error))?,
-            path: path.into(),
-            buffer: HEADER.into(),
+impl Rows {
+    pub fn new() -> Self {
+        Self {
+            text: HEADER.into(),
             prefix: Default::default(),
             tag: Default::default(),
-        })
+        }
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn bytes(&self) -> usize {
+        self.text.len()
     }
 
-    pub fn flush(&mut self) -> Result<()> {
-        let written = write_without_signals(&self.file, &self.buffer);
-        self.buffer.clear();
-        written.map_err(|error| failed(&self.path, error))
+    /// Gives up its text for the `empty` buffer.
+    pub fn swap(&mut self, empty: &mut Vec<u8>) {
+        std::mem::swap(&mut self.text, empty);
     }
 
     #[inline]
-    pub fn write(
-        &mut self,
-        action: Action,
-        start: u64,
-        bytes: u64,
-        tag: &[u8],
-        stream: Stream,
-    ) -> Result<()> {
-        let (thread, time) = (thread_key(), coarse_time());
+    pub fn push(&mut self, row: Row, time: Duration) {
+        let Row {
+            action,
+            start,
+            bytes,
+            tag,
+            stream,
+        } = row;
+        let thread = thread_key();
         if (thread, time) != (self.prefix.1, self.prefix.2) {
             self.prefix = (prefix(time), thread, time);
         }
-        let row = &mut self.buffer;
+        let row = &mut self.text;
         row.extend_from_slice(&self.prefix.0);
         match action {
             Action::Allocate => row.extend_from_slice(b"allocate,0x"),
@@ -96,16 +84,11 @@ impl Writer {
             row.extend_from_slice(self.tag.0.as_bytes());
         }
         row.push(b'\n');
-        if row.len() >= BUFFER_BYTES {
-            self.flush()
-        } else {
-            Ok(())
-        }
     }
 }
 
 /// The time of day in UTC.
-fn prefix(time: std::time::Duration) -> Vec<u8> {
+fn prefix(time: Duration) -> Vec<u8> {
     let (seconds, micros) = (time.as_secs(), time.subsec_micros());
     let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
     format!(
