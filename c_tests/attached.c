@@ -1,4 +1,6 @@
 /* Attached streams, and what a warm pool asks of the driver. */
+#include <malloc.h>
+
 #include "support.h"
 
 static void churn(weir_pool *pool, weir_stream stream) {
@@ -150,5 +152,22 @@ SIM_POOL_TEST(many_streams_settle_down_to_memory_of_their_own, ON_GPU) {
     CHECK_LE(sim_stats().calls.total - calls, STEPS / 20);
     CHECK_LE(reserved(pool), STREAMS * 400 * KiB);
     for (int i = 0; i < SLOTS; i++) give(pool, blocks[i], streams[i % STREAMS]);
+    DESTROY(pool);
+}
+
+SIM_TEST(streams_that_come_and_go_leave_no_memory_attached_or_not) {
+    weir_pool *pool = new_pool();
+    size_t heap = 0;
+    for (int i = 0; i < 60000; i++) {
+        if (i == 20000) heap = mallinfo2().uordblks + mallinfo2().hblkhd;
+        CUstream streams[] = {new_stream(), new_stream(), new_stream()};
+        void *blocks[] = {take(pool, 200 * KiB, streams[0]), take(pool, 200 * KiB, streams[1])};
+        OK(weir_pool_attach_stream(pool, streams[2]));
+        OK(weir_pool_detach_stream(pool, streams[2]));
+        give(pool, blocks[1], streams[1]), give(pool, blocks[0], streams[0]);
+        for (int k = 0; k < 3; k++) destroy_stream(streams[k]);
+    }
+    CHECK_LE(mallinfo2().uordblks + mallinfo2().hblkhd, heap + 256 * KiB);
+    CHECK_LE(reserved(pool), 64 * MiB);
     DESTROY(pool);
 }

@@ -231,3 +231,60 @@ SIM_POOL_TEST(a_trim_leaves_frees_on_any_stream_for_last, MAPPED) {
     CHECK_LE(reserved(pool), BLOCK + BLOCK / 2);
     DESTROY(pool);
 }
+
+/* Every call that would otherwise synchronise the device. */
+static void want_the_device(weir_pool *on_any, weir_pool *doomed) {
+    size_t available;
+    for (int i = 0; i < 12; i++) give(on_any, take(on_any, BLOCK, WEIR_STREAM_ANY), WEIR_STREAM_ANY);
+    OK(weir_pool_available(on_any, &available));
+    OK(weir_pool_trim(on_any, 0));
+    FAILS(weir_pool_set_limit(on_any, BLOCK), WRONG_STATE, "");
+    DESTROY(doomed);
+    device_stats("cuda:0");
+}
+
+SIM_POOL_TEST(nothing_synchronises_a_capture_that_any_pool_or_profiler_has_seen, WITH_DRIVER) {
+    for (int seen_by = 0; seen_by < 3; seen_by++) {
+        weir_pool *on_any = new_pool_with("limit=512MiB"), *doomed = new_pool();
+        weir_pool *seer = new_pool_on(seen_by ? "pinned:1" : "cuda:0", NULL);
+        weir_profiler *profiler;
+        weir_span span;
+        CUstream stream = new_stream();
+        OK(weir_profiler_create("cuda:0", NULL, &profiler));
+        OK(weir_profiler_start(profiler));
+        give(doomed, take(doomed, MiB, NULL), WEIR_STREAM_ANY);
+        begin_capture(stream);
+        if (seen_by == 2) OK(weir_profiler_begin(profiler, "step", stream, &span));
+        else give(seer, take(seer, MiB, stream), stream);
+        want_the_device(on_any, doomed);
+        graph graph = end_capture(stream);
+
+        /* Its end is known although its graph lives, and its stream is never seen again. */
+        destroy_stream(stream);
+        use_briefly(on_any, 512 * MiB, NULL);
+        destroy_graph(graph);
+        OK(weir_profiler_destroy(profiler));
+        DESTROY(on_any), DESTROY(seer);
+        /* Only a request that needs it waits for the device on behalf of a destroyed pool. */
+        weir_pool *greedy = new_pool_with("wait=0");
+        if (backend_is(ON_GPU)) use_briefly(greedy, 80 * GiB, NULL);
+        DESTROY(greedy);
+    }
+}
+
+SIM_POOL_TEST(cleaning_up_after_a_destroyed_pool_synchronises_nothing, ON_GPU) {
+    weir_pool *gone = new_pool_on_card(BLOCK, ""), *host = new_pool_on("host", "limit=8MiB");
+    CUstream unseen = new_stream();
+    give(gone, take(gone, BLOCK, NULL), WEIR_STREAM_ANY);
+    OK(weir_device_capture_begin("cuda:0"));
+    DESTROY(gone);
+    OK(weir_device_capture_end("cuda:0"));
+    begin_capture(unseen);
+    pool_stats(host), device_stats("cuda:0");
+    weir_pool *next = new_pool();
+    OK(weir_pool_trim(next, 0));
+    DESTROY(host);
+    destroy_graph(end_capture(unseen));
+    use_briefly(next, BLOCK, NULL);
+    DESTROY(next);
+}

@@ -373,3 +373,36 @@ SIM_POOL_TEST(siblings_get_a_graphs_memory_only_once_it_is_gone, ON_GPU) {
         if (!owner_goes) DESTROY(owner);
     }
 }
+
+SIM_POOL_TEST(an_older_block_is_no_scratch_for_the_capture_that_frees_it, ON_GPU) {
+    weir_pool *pool = new_pool();
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    void *of_another_graph = take(pool, BLOCK, stream);
+    destroy_graph(end_capture(stream));
+    void *older = take(pool, BLOCK, stream);
+    begin_capture(stream);
+    give(pool, older, stream), give(pool, of_another_graph, stream);
+    void *scratch = use_briefly(pool, BLOCK, stream);
+    CHECK(scratch != older && scratch != of_another_graph);
+    destroy_graph(end_capture(stream));
+    DESTROY(pool);
+}
+
+SIM_POOL_TEST(work_from_before_a_capture_keeps_its_memory, WITH_DRIVER) {
+    enum { FREED, RECORDED, RETAINED, WAYS };
+    for (int way = 0; way < WAYS; way++) {
+        weir_pool *pool = new_one_block_pool();
+        CUstream busy = new_held_stream(), other = new_stream();
+        void *block = take(pool, BLOCK, other);
+        work_on(block, BLOCK, busy);
+        if (way == RECORDED) OK(weir_pool_record_stream(pool, block, busy));
+        if (way == RETAINED) OK(weir_pool_retain(pool, block));
+        begin_capture(busy);
+        give(pool, block, way == RECORDED ? other : busy);
+        destroy_graph(end_capture(busy));
+        if (way == RETAINED) give(pool, block, other);
+        use_briefly(pool, BLOCK, other);
+        DESTROY(pool);
+    }
+}

@@ -126,6 +126,7 @@ SIM_POOL_TEST(a_report_waits_for_nothing, WITH_DRIVER) {
     weir_pool *pool = new_pool();
     graph graph = capture_block(pool, BLOCK, new_stream(), NULL);
     use_briefly(pool, BLOCK, new_held_stream());
+    CU(sim.reset_stats(SIMCUDA_ALL_DEVICES));
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
         weir_string_free(valid_report(pool, FORMATS[i]));
     check_nobody_waited();

@@ -197,6 +197,9 @@ static inline weir_status weir_dlpack_export_owned(weir_pool *pool, void *ptr, w
     if (bytes) fields->data = held.block = ptr; /* DLPack wants NULL for an empty tensor */
     held.pool = pool;
     /* The deleter runs on any thread, where cudaStreamPerThread (2) is another stream. */
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    if (!free_stream) free_stream = WEIR_STREAM_ANY;
+#endif
     held.free_stream = (uintptr_t)free_stream == 2 ? WEIR_STREAM_ANY : free_stream;
     held.release = release;
     held.owner = owner;

@@ -310,7 +310,9 @@ SCENARIO(a_full_card, ON_GPU, EVERY_FAULT) {
 static bool free_ballast(weir_pool *pool, size_t bytes, void *ballast) {
     block *b = ballast;
     (void)bytes;
-    if (b->owners == 0 || weir_pool_free(pool, b->start, NULL) != WEIR_OK) return false;
+    if (b->owners == 0) return false;
+    /* A pinned pool's free asks the driver, so a fault may strike it once. */
+    if (weir_pool_free(pool, b->start, NULL) && weir_pool_free(pool, b->start, NULL)) return false;
     b->owners--;
     return true;
 }
@@ -368,6 +370,43 @@ SCENARIO(a_graph_that_outlives_its_pool, WITH_DRIVER, EVERY_FAULT) {
     replay(captured, stream);
     destroy_graph(captured);
     close_pool(open_pool(LIMITED));
+}
+
+SCENARIO(blocks_that_stay_on_their_streams, WITH_DRIVER, EVERY_FAULT) {
+    weir_pool *pool = open_pool("limit=8MiB,wait=0,reuse=stream");
+    CUstream maker = own_stream(), reader = own_stream();
+    block *late = grab(pool, 6 * MiB, maker);
+    order(reader, maker);
+    use(late, reader), drop(late, WEIR_STREAM_OWN);
+    block *recorded = grab(pool, 6 * MiB, NULL);
+    order(reader, NULL);
+    if (recorded && STEP(weir_pool_record_stream(pool, recorded->start, reader))) use(recorded, reader);
+    drop(recorded, NULL);
+    trim(pool, 0);
+    begin_capture(maker);
+    borrow(pool, 2 * MiB, maker);
+    block *output = grab(pool, 2 * MiB, maker);
+    graph captured = end_capture(maker);
+    replay(captured, maker);
+    drop(output, WEIR_STREAM_OWN);
+    destroy_graph(captured);
+    borrow(pool, 8 * MiB, reader);
+    close_pool(pool);
+}
+
+SCENARIO(another_context, MAPPED | PINNED, ONCE | FUNCTION | MAKES_CONTEXTS) {
+    weir_pool *pool = open_pool("limit=8MiB,wait=0");
+    CUcontext created;
+    borrow(pool, 2 * MiB, NULL);
+    CU(cu.CtxCreate(&created, 0, 0));
+    call_from(created);
+    borrow(pool, 8 * MiB, NULL);
+    borrow(pool, 8 * MiB, WEIR_STREAM_ANY);
+    borrow(pool, 8 * MiB, CU_STREAM_PER_THREAD);
+    CU(cu.CtxDestroy(created));
+    call_from(context_of(0));
+    borrow(pool, 8 * MiB, NULL);
+    close_pool(pool);
 }
 
 SCENARIO(queries, WITH_DRIVER, EVERY_FAULT) {

@@ -37,9 +37,10 @@ static size_t heap_at_rest(const workload *load) {
     return heap_bytes();
 }
 
-static void stress(bool has_graphs) {
+static void stress(bool has_graphs, bool synchronises) {
     setenv("WEIR_GPU_LIMIT", "112MiB", 1);
     workload load = {.limits = {80 * MiB, 64 * MiB}, .has_graphs = has_graphs};
+    load.synchronises = synchronises;
     load.seed = setting("SEED", 1), load.calls_per_thread = CALLS_PER_ROUND / THREADS;
     load.context = use_gpu(0);
     /* One request in trouble waits for a while, and one gives up at once. */
@@ -81,9 +82,13 @@ static void stress(bool has_graphs) {
 
 /* The first pool is mapped, and the second is of the test's backend. */
 SIM_POOL_TEST(with_graphs, WITH_DRIVER) {
-    stress(true);
+    stress(true, false);
 }
 
-SIM_POOL_TEST(with_frees_on_any_stream, ON_GPU) {
-    stress(false);
+SIM_POOL_TEST(with_both_rules_and_frees_on_any_stream, ON_GPU) {
+    stress(false, true);
+}
+
+SIM_POOL_TEST(with_both_rules_and_announced_captures, WITH_DRIVER) {
+    stress(true, true);
 }

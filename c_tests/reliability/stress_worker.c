@@ -18,6 +18,7 @@ typedef struct block {
     weir_pool *pool;
     void *start;
     size_t bytes;
+    bool stays; /* under reuse=stream */
     /* Set once it has had several owners, who may then only read it. */
     unsigned *owners;
     /* Where its latest work is. In the mailbox, an event after that work stands in. */
@@ -82,9 +83,11 @@ static size_t random_size(void) {
 static bool allocate(block *b, lane *on, weir_pool *pool, weir_stream stream) {
     *b = (block){.pool = pool, .bytes = random_size(), .lane = on};
     const int64_t shape[] = {(int64_t)b->bytes};
+    b->stays = self->shared->synchronises && below(2);
     weir_status status =
-        below(8) ? weir_pool_alloc(pool, b->bytes, stream, &b->start)
-                 : weir_pool_alloc_tensor(pool, "model/kv", WEIR_UINT8, shape, 1, stream, &b->start);
+        b->stays   ? weir_pool_alloc_with(pool, b->bytes, stream, WEIR_ALLOC_REUSE_STREAM, &b->start)
+        : below(8) ? weir_pool_alloc(pool, b->bytes, stream, &b->start)
+                   : weir_pool_alloc_tensor(pool, "model/kv", WEIR_UINT8, shape, 1, stream, &b->start);
     self->calls++;
     if (status == WEIR_ERROR_OUT_OF_MEMORY) return self->ooms++, false;
     OK(status);
@@ -104,7 +107,7 @@ static void give_up(const block *b, weir_stream stream) {
 
 static void use_and_free(block b) {
     use(&b, b.lane->stream);
-    const bool is_any = !self->shared->has_graphs && below(64) == 0;
+    const bool is_any = self->shared->synchronises && below(64) == 0;
     self->calls++;
     give_up(&b, is_any ? WEIR_STREAM_ANY : b.lane->stream);
 }
@@ -156,6 +159,23 @@ static void record_and_free(block b) {
     CALL(weir_pool_record_stream(b.pool, b.start, other));
     self->calls++;
     give_up(&b, b.lane->stream);
+}
+
+/* As FSDP does: the maker waits for the other stream only after the free. Nobody else may make
+ * blocks on its stream meanwhile, which rules out the legacy one. */
+static void free_and_then_join(lane *maker) {
+    block b;
+    CUstream other = other_lane(maker)->stream;
+    if (!allocate(&b, maker, self->shared->pools[below(POOLS)], maker->stream)) return;
+    if (!b.stays || maker->kind == LEGACY) {
+        keep(b);
+        return;
+    }
+    order(other, maker->stream);
+    use(&b, other);
+    self->calls++;
+    give_up(&b, WEIR_STREAM_OWN);
+    order(maker->stream, other);
 }
 
 static block pick_up(block b, CUstream stream) {
@@ -242,6 +262,7 @@ static void capture(lane *lane) {
     drop_graph();
     block blocks[GRAPH_BLOCKS];
     size_t outputs = 0;
+    if (self->shared->synchronises) CALL(weir_device_capture_begin("cuda:0"));
     CU(cu.StreamBeginCapture(lane->stream, (int)below(3)));
     self->is_capturing = true;
     for (size_t i = 0; i < GRAPH_BLOCKS; i++) {
@@ -257,6 +278,7 @@ static void capture(lane *lane) {
     } else {
         CU(cu.StreamEndCapture(lane->stream, NULL));
     }
+    if (self->shared->synchronises) CALL(weir_device_capture_end("cuda:0"));
     while (outputs > 0) use_and_free(blocks[--outputs]);
 }
 
@@ -329,7 +351,8 @@ static void rare_step(lane *lane) {
 static void step(void) {
     lane *lane = &self->lanes[below(2)];
     const uint64_t choice = below(1000);
-    if (choice < 420 || self->block_count == 0) allocate_one(lane);
+    if (choice < 40) free_and_then_join(lane);
+    else if (choice < 420 || self->block_count == 0) allocate_one(lane);
     else if (choice < 800) use_and_free(pick_any());
     else if (choice < 820) move_to_other_stream(pick_any());
     else if (choice < 840) record_and_free(pick_any());

@@ -12,8 +12,9 @@ typedef struct workload {
     size_t limits[POOLS];
     weir_profiler *profiler;
     CUcontext context;
-    /* Or else frees on WEIR_STREAM_ANY, which no capture survives. */
-    bool has_graphs;
+    /* Frees on WEIR_STREAM_ANY and blocks under reuse=stream synchronise the device. With both,
+     * captures are announced. */
+    bool has_graphs, synchronises;
     uint64_t seed, calls_per_thread;
     /* Counted by the threads as they end. */
     uint64_t started, calls, allocs, ooms, spans, graphs;

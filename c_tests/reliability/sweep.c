@@ -219,6 +219,6 @@ void sweep(void (*scenario)(void), unsigned faults, void (*check)(void), void (*
     for (unsigned step = 1; step <= steps; step++) struck += sweep_step(step, faults);
     describe_failure("all faults together");
     CHECK_GE(struck, 1);
-    CHECK_LE(heap_bytes(), warm_heap_bytes + 4 * KiB); /* Lists keep their capacity. */
+    if (!(faults & MAKES_CONTEXTS)) CHECK_LE(heap_bytes(), warm_heap_bytes + 4 * KiB); /* Lists keep their capacity. */
     report_count("faults", struck);
 }

@@ -11,7 +11,9 @@ enum {
     FROM_THEN_ON = 2, /* so does every later call */
     FUNCTION = 4,     /* so does every later call of the same function */
     STICKY = 8,       /* GPU 0's context dies */
-    EVERY_FAULT = ONCE | FROM_THEN_ON | FUNCTION | STICKY
+    EVERY_FAULT = ONCE | FROM_THEN_ON | FUNCTION | STICKY,
+    /* The simulator remembers each destroyed context, so the heap cannot stay as it was. */
+    MAKES_CONTEXTS = 16
 };
 
 /* The driver must not have been started. After each run the driver is healed, `finish` gives back

@@ -22,6 +22,8 @@ namespace weir {
 
 /// Of every block.
 inline constexpr std::size_t block_alignment = 256;
+/// Of those of "cuda" and "pinned" pools.
+inline constexpr std::size_t gpu_block_alignment = 512;
 
 namespace detail {
 
@@ -39,7 +41,9 @@ inline const pool &require(const pool &given, const char *user,
 template <class BadAlloc = std::bad_alloc>
 void *allocate(const pool &from, std::size_t bytes, stream_ref stream) {
     void *block = nullptr;
-    const weir_status status = weir_pool_alloc(from.get(), bytes, stream.get(), &block);
+    // These interfaces' own allocators wait for queued work, however long it takes.
+    const weir_status status =
+        weir_pool_alloc_with(from.get(), bytes, stream.exact(), WEIR_ALLOC_PATIENT, &block);
     // To an allocator's callers an impossible size is one more bad_alloc, not a misuse.
     if (status != WEIR_OK && bytes > PTRDIFF_MAX) throw std::bad_array_new_length();
     check<BadAlloc>(status);
@@ -81,7 +85,7 @@ private:
         if (alignment > block_alignment) {
             std::memcpy(&block, static_cast<char *>(ptr) - sizeof block, sizeof block);
         }
-        weir_pool_free(pool_.get(), block, stream_.get());
+        weir_pool_free(pool_.get(), block, stream_.exact());
     }
 
     bool do_is_equal(const std::pmr::memory_resource &other) const noexcept override {
@@ -127,7 +131,7 @@ public:
         return pointer(static_cast<T *>(detail::allocate(pool_, count * sizeof(T), stream_)));
     }
     void deallocate(pointer ptr, size_type) const noexcept {
-        weir_pool_free(pool_.get(), ptr.get(), stream_.get());
+        weir_pool_free(pool_.get(), ptr.get(), stream_.exact());
     }
     size_type max_size() const noexcept { return PTRDIFF_MAX / sizeof(T); }
 
@@ -156,15 +160,15 @@ class stream_resource {
 public:
     [[nodiscard]] void *allocate(stream_ref stream, std::size_t bytes,
                                  std::size_t alignment = block_alignment) const {
-        if (!is_power_of_two(alignment) || alignment > block_alignment) {
+        if (!is_power_of_two(alignment) || alignment > gpu_block_alignment) {
             refuse("cannot align to " + std::to_string(alignment) +
-                   " bytes: ask for a power of two up to 256, or use an aligning adaptor");
+                   " bytes: ask for a power of two up to 512, or use an aligning adaptor");
         }
         return detail::allocate<BadAlloc>(pool_, bytes, stream);
     }
     void deallocate(stream_ref stream, void *ptr, std::size_t,
                     std::size_t = block_alignment) const noexcept {
-        weir_pool_free(pool_.get(), ptr, stream.get());
+        weir_pool_free(pool_.get(), ptr, stream.exact());
     }
     [[nodiscard]] void *allocate_sync(std::size_t bytes,
                                       std::size_t alignment = block_alignment) const {

@@ -59,10 +59,10 @@ public:
                                                 stream_ref stream = {}, text tag = {}) const;
 
     void attach_stream(stream_ref stream) const {
-        check(weir_pool_attach_stream(get(), stream.get()));
+        check(weir_pool_attach_stream(get(), stream.exact()));
     }
     void detach_stream(stream_ref stream) const {
-        check(weir_pool_detach_stream(get(), stream.get()));
+        check(weir_pool_detach_stream(get(), stream.exact()));
     }
     void trim(std::size_t keep_bytes = 0) const { check(weir_pool_trim(get(), keep_bytes)); }
     void set_limit(std::size_t bytes) const { check(weir_pool_set_limit(get(), bytes)); }
@@ -136,7 +136,7 @@ public:
     }
     /// Work on `other` uses the block too.
     void record_stream(stream_ref other) const {
-        if (data()) check(weir_pool_record_stream(pool().get(), data(), other.get()));
+        if (data()) check(weir_pool_record_stream(pool().get(), data(), other.exact()));
     }
 
     /// A second owner of the same block, which frees it on `on`.
@@ -166,7 +166,7 @@ public:
         const auto release = [](void *held) { delete static_cast<weir::pool *>(held); };
         DLManagedTensorVersioned *tensor = nullptr;
         check(weir_dlpack_export_owned(owner->get(), data(), dtype(), extents.data(),
-                                       extents.size(), free_stream.get(), release, owner.get(),
+                                       extents.size(), free_stream.exact(), release, owner.get(),
                                        &tensor));
         static_cast<void>(owner.release());
         return tensor;
@@ -196,7 +196,7 @@ private:
         const bool out_of_reach = stream() == detail::per_thread_stream() &&
                                   state_.thread != std::this_thread::get_id();
         return weir_pool_free(state_.pool->get(), data(),
-                              out_of_reach ? WEIR_STREAM_ANY : stream());
+                              out_of_reach ? WEIR_STREAM_ANY : detail::exact(stream()));
     }
 
     state state_;
@@ -205,7 +205,7 @@ private:
 inline buffer pool::allocate(std::size_t bytes, stream_ref stream) const {
     buffer made(*this, stream);
     made.state_.bytes = bytes;
-    check(weir_pool_alloc(get(), bytes, stream.get(), &made.state_.data));
+    check(weir_pool_alloc(get(), bytes, stream.exact(), &made.state_.data));
     return made;
 }
 
@@ -214,7 +214,7 @@ inline buffer pool::allocate_tensor(weir_dtype dtype, std::vector<std::int64_t> 
     buffer made(*this, stream);
     check(weir_tensor_bytes(dtype, shape.data(), shape.size(), &made.state_.bytes));
     check(weir_pool_alloc_tensor(get(), tag.c_str(), dtype, shape.data(), shape.size(),
-                                 stream.get(), &made.state_.data));
+                                 stream.exact(), &made.state_.data));
     made.state_.dtype = dtype;
     made.state_.shape = std::move(shape);
     return made;

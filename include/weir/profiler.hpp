@@ -52,7 +52,7 @@ class span {
 public:
     [[nodiscard]] span(const profiler &owner, text name, stream_ref stream = {})
         : profiler_(owner) {
-        check(weir_profiler_begin(owner.get(), name.c_str(), stream.get(), &id_));
+        check(weir_profiler_begin(owner.get(), name.c_str(), stream.exact(), &id_));
     }
     span(span &&other) noexcept : profiler_(other.profiler_), id_(std::exchange(other.id_, 0)) {}
     span &operator=(span &&other) noexcept {

@@ -15,6 +15,10 @@ inline weir_stream per_thread_stream() noexcept {
     return reinterpret_cast<weir_stream>(std::uintptr_t{2});  // cudaStreamPerThread
 }
 
+inline weir_stream exact(weir_stream handle) noexcept {
+    return handle ? handle : reinterpret_cast<weir_stream>(std::uintptr_t{1});  // cudaStreamLegacy
+}
+
 template <class Stream>
 inline constexpr bool converts_to_stream = std::is_convertible_v<const Stream &, weir_stream>;
 
@@ -51,6 +55,8 @@ public:
     stream_ref(const Stream &stream) : stream_ref(stream.get()) {}
 
     weir_stream get() const noexcept { return handle_; }
+    /// For the C API, where NULL depends on how each file was built.
+    weir_stream exact() const noexcept { return detail::exact(handle_); }
 
 private:
     weir_stream handle_;

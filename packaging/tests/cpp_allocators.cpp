@@ -148,7 +148,7 @@ POOL_TEST(a_device_resource_checks_alignment_and_size, WITH_DRIVER) {
     CHECK(resource != weir::device_resource(make_pool()));
     CHECK(resource.allocate_sync(0) == nullptr);
     resource.deallocate_sync(nullptr, 0);
-    THROWS(resource.allocate_sync(1, 512), INVALID_ARGUMENT, "512");
+    THROWS(resource.allocate_sync(1, 1024), INVALID_ARGUMENT, "512");
     THROWS(resource.allocate_sync(1, 3), INVALID_ARGUMENT, "power of two");
     THROWS_A(resource.allocate_sync(SIZE_MAX - 3), std::bad_alloc);
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUcontext, CUevent, CUstream, CUstreamCaptureMode};
 
+use super::canary::Canary;
 use super::driver::{CONTEXT_IS_DESTROYED, Driver, insist};
 use super::gpu::Gpu;
 use super::lock::Lock;
@@ -19,6 +20,8 @@ pub struct Context {
     retained: bool,
     /// A reset primary context keeps its handle, but not this.
     id: Option<u64>,
+    /// Of a context that cannot be retained.
+    canary: Option<Canary>,
     /// What the driver refused to destroy.
     orphans: Lock<Vec<Owned>>,
 }
@@ -33,6 +36,16 @@ pub(super) enum Owned {
 /// Contexts that the driver refused to clean up or release, to be tried again. It is locked only
 /// while the driver runs, so a forked child never meets it.
 static UNRELEASED: Lock<Vec<Context>> = Lock::new(Vec::new());
+
+/// The contexts from `cuCtxCreate` that any pool has met. Locked as `UNRELEASED` is.
+static CREATED: Lock<Vec<Arc<Context>>> = Lock::new(Vec::new());
+
+/// Those that are still there.
+pub fn created_contexts() -> Vec<Arc<Context>> {
+    let mut created = CREATED.lock();
+    created.retain(|context| !context.is_gone().unwrap_or(false));
+    created.clone()
+}
 
 /// Tries again to give back what the driver refused when it was dropped.
 pub fn release_leftovers() {
@@ -60,30 +73,66 @@ impl Context {
             handle: handle as usize,
             retained,
             id: None,
+            canary: None,
             orphans: Lock::default(),
         }
     }
 
-    /// The context that a caller's stream lives in. One that is not primary cannot be retained.
-    pub(super) fn adopt(&self, handle: CUcontext) -> Result<Arc<Self>> {
-        let driver = self.driver();
-        let mut foreign = Self::new(self.gpu, handle, false);
-        let (mut device, mut flags, mut active) = (0, 0, 0);
-        {
-            let _entered = foreign.enter()?;
-            // SAFETY: a place for the result.
-            unsafe { driver.cuCtxGetDevice(&mut device) }?;
-        }
-        foreign.gpu.device = device;
+    /// That GPU's primary context, if somebody is using it.
+    pub(super) fn active_primary(gpu: Gpu) -> Result<Option<Arc<Self>>> {
+        let (mut flags, mut active) = (0, 0);
         // SAFETY: places for the results.
-        unsafe { driver.cuDevicePrimaryCtxGetState(device, &mut flags, &mut active) }?;
-        if active != 0 {
-            let primary = Self::primary(foreign.gpu)?;
-            if primary.handle == foreign.handle {
-                return Ok(primary);
-            }
+        unsafe {
+            gpu.driver
+                .cuDevicePrimaryCtxGetState(gpu.device, &mut flags, &mut active)
+        }?;
+        (active != 0).then(|| Self::primary(gpu)).transpose()
+    }
+
+    /// The context in which events for the streams of a caller's context are made: one of `known`,
+    /// which is not empty, or else a new one. For a green context that is its GPU's primary one.
+    pub(super) fn find(known: &[Arc<Self>], handle: CUcontext) -> Result<Arc<Self>> {
+        let among = |all: &[Arc<Self>], handle| all.iter().find(|c| c.handle() == handle).cloned();
+        if let Some(context) = among(known, handle).or_else(|| among(&created_contexts(), handle)) {
+            return Ok(context);
         }
-        Ok(Arc::new(foreign))
+        let mut foreign = Self::new(known[0].gpu, handle, false);
+        let (_relaxed, driver) = (foreign.enter_relaxed()?, foreign.driver());
+        // SAFETY: a place for the result.
+        unsafe { driver.cuCtxGetDevice(&mut foreign.gpu.device) }?;
+        if let Some(primary) = Self::active_primary(foreign.gpu)?
+            && (primary.handle == foreign.handle || driver.is_of_green_context(null_mut())?)
+        {
+            return Ok(among(known, primary.handle()).unwrap_or(primary));
+        }
+        foreign.canary = Some(Canary::new(driver)?);
+        let created = Arc::new(foreign);
+        CREATED.lock().push(created.clone());
+        Ok(created)
+    }
+
+    /// The thread's context, as `find` gives it, and whether it is a primary one. Nothing if the
+    /// thread has none, or one that has been destroyed.
+    pub fn current(known: &[Arc<Self>]) -> Result<Option<(Arc<Self>, bool)>> {
+        let mut handle = null_mut();
+        // SAFETY: a place for the result.
+        unsafe { known[0].driver().cuCtxGetCurrent(&mut handle) }?;
+        match (!handle.is_null()).then(|| Self::find(known, handle)) {
+            Some(Ok(context)) => {
+                let is_primary = context.retained && context.handle() == handle;
+                Ok(Some((context, is_primary)))
+            }
+            Some(Err(error)) if error.kind() != Kind::Driver(CONTEXT_IS_DESTROYED) => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// Of the thread's context. Unique for the life of the process.
+    pub fn current_id(&self) -> Result<u64> {
+        let mut id = 0;
+        // SAFETY: null means the current context, and a place for the result.
+        unsafe { self.driver().cuCtxGetId(null_mut(), &mut id) }?;
+        Ok(id)
     }
 
     pub fn gpu(&self) -> Gpu {
@@ -136,9 +185,21 @@ impl Context {
         unsafe { self.driver().cuCtxSynchronize() }
     }
 
-    /// Whether `cudaDeviceReset` has destroyed the events and allocations that were made here.
-    /// Their handles may since have been given to somebody else.
+    /// Whether `cudaDeviceReset` or `cuCtxDestroy` has destroyed the events and allocations that
+    /// were made here. Their handles may since have been given to somebody else.
+    pub fn is_gone(&self) -> Result<bool> {
+        match &self.canary {
+            Some(canary) => canary.is_dead(self.driver()),
+            None => Ok(self.has_another_id()),
+        }
+    }
+
+    /// The same, or it cannot be told: either way nothing in it may be touched.
     pub fn was_reset(&self) -> bool {
+        self.is_gone().unwrap_or(true)
+    }
+
+    fn has_another_id(&self) -> bool {
         let (Some(known), mut id) = (self.id, 0) else {
             return false;
         };
@@ -151,20 +212,24 @@ impl Context {
 
     /// Fails, as the driver would with a dead context, if this one [`Self::was_reset`].
     pub fn check_not_reset(&self) -> Result<()> {
-        if !self.was_reset() {
-            return Ok(());
+        match self.is_gone()? {
+            true => Err(self.reset_error()),
+            false => Ok(()),
         }
-        Err(Error::new(
+    }
+
+    pub fn reset_error(&self) -> Error {
+        Error::new(
             Kind::Driver(CONTEXT_IS_DESTROYED),
             format_args!(
                 "GPU {} was reset, which ended all that Weir had made on it; create new pools and \
                  profilers",
                 self.gpu.ordinal()
             ),
-        ))
+        )
     }
 
-    /// If not, its owner may destroy it once its streams' frees have been taken back.
+    /// If not, its owner may destroy it at any time.
     pub fn is_retained(&self) -> bool {
         self.retained
     }
@@ -220,6 +285,13 @@ impl Drop for Context {
 pub struct Entered {
     pushed_on: Option<&'static Driver>,
     thread_bound: PhantomData<*const ()>,
+}
+
+impl Entered {
+    /// Whether the thread had another context, or none.
+    pub fn has_switched(&self) -> bool {
+        self.pushed_on.is_some()
+    }
 }
 
 impl Drop for Entered {

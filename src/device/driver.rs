@@ -16,6 +16,8 @@ use cudarc::driver::sys::{
 use super::{cancel, process};
 use crate::error::{Error, Kind, Result};
 
+pub const INVALID_VALUE: u32 = CUresult::CUDA_ERROR_INVALID_VALUE as u32;
+pub const INVALID_HANDLE: u32 = CUresult::CUDA_ERROR_INVALID_HANDLE as u32;
 pub const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
 pub const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
 const INVALID_CONTEXT: u32 = CUresult::CUDA_ERROR_INVALID_CONTEXT as u32;
@@ -134,7 +136,9 @@ functions! {
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamGetId(stream: CUstream, id: *mut u64);
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+    cuStreamGetGreenCtx(stream: CUstream, green: *mut *mut c_void);
     cuStreamQuery(stream: CUstream);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
     cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut c_uint, id: *mut u64,
         graph: *mut CUgraph, dependencies: *mut c_void, count: *mut usize);
@@ -153,6 +157,7 @@ functions! {
     cuMemFree_v2(address: CUdeviceptr);
     cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);
     cuMemFreeHost(address: *mut c_void);
+    cuPointerGetAttribute(value: *mut c_void, attribute: c_uint, address: CUdeviceptr);
     cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const CUmemAllocationProp,
         option: c_uint);
     cuMemAddressReserve(address: *mut CUdeviceptr, bytes: usize, alignment: usize,
@@ -272,6 +277,16 @@ impl Driver {
                 name.as_deref().unwrap_or("error")
             ),
         )
+    }
+
+    /// A default stream is of the thread's context. Drivers before 12.4 have no green contexts.
+    pub(super) fn is_of_green_context(&self, stream: CUstream) -> Result<bool> {
+        let mut green = null_mut();
+        if self.cuStreamGetGreenCtx.is_some() {
+            // SAFETY: a live stream, and a place for the result.
+            unsafe { self.cuStreamGetGreenCtx(stream, &mut green) }?;
+        }
+        Ok(!green.is_null())
     }
 
     pub fn gpu_count(&self) -> Result<u32> {

@@ -57,13 +57,32 @@ impl Event {
         unsafe { (self.context.driver()).cuEventRecord(self.raw(), stream.raw()) }
     }
 
+    /// Makes what `stream` is given from now on wait for the event.
+    pub(super) fn hold_back(&self, stream: Stream) -> Result<()> {
+        let driver = self.context.driver();
+        // SAFETY: a live stream and a live event, and the default flags.
+        stream.within(&self.context, || unsafe {
+            driver.cuStreamWaitEvent(stream.raw(), self.raw(), 0)
+        })
+    }
+
     pub fn has_passed(&self, _: &Relaxed) -> Result<bool> {
         // SAFETY: a live event.
         finished(unsafe { self.context.driver().cuEventQuery(self.raw()) })
     }
 
+    /// For a thread that waits with no lock held. Whatever keeps the event from being asked is
+    /// the next poll's to report.
+    pub fn is_worth_waiting_for(&self) -> bool {
+        let ask = |relaxed| self.has_passed(&relaxed);
+        !self.context.was_reset() && matches!(self.context.enter_relaxed().and_then(ask), Ok(false))
+    }
+
     /// Blocks until the event has passed.
     pub fn wait(&self) -> Result<()> {
+        if self.context.was_reset() {
+            return Ok(());
+        }
         let _relaxed = self.context.enter_relaxed()?;
         // SAFETY: a live event.
         unsafe { self.context.driver().cuEventSynchronize(self.raw()) }

@@ -1,7 +1,10 @@
 //! Everything outside the library: the CUDA driver, the operating system and the host process.
 //! What this module exports is safe to call.
 
+pub mod barrier;
+mod canary;
 pub mod cancel;
+pub mod captures;
 pub mod context;
 pub mod cupti;
 pub mod driver;
@@ -19,4 +22,5 @@ pub mod process;
 pub mod schedule;
 pub mod stream;
 pub mod system;
+pub mod threads;
 pub mod timing;

@@ -27,6 +27,10 @@ impl Stream {
     pub const LEGACY: Self = Self(0);
     pub const PER_THREAD: Self = Self(2);
     pub const ANY: Self = Self(usize::MAX);
+    pub const OWN: Self = Self(usize::MAX - 1);
+    /// The two default streams of the thread's context, where that is not the pool's.
+    const CURRENT_LEGACY: Self = Self(1);
+    const CURRENT_PER_THREAD: Self = Self(3);
 
     /// NULL and `cudaStreamLegacy` become the same stream.
     #[inline]
@@ -39,13 +43,37 @@ impl Stream {
     }
 
     pub(super) fn raw(self) -> CUstream {
-        self.0 as CUstream
+        match self {
+            Self::CURRENT_PER_THREAD => Self::PER_THREAD.0 as CUstream,
+            _ => self.0 as CUstream,
+        }
     }
 
-    /// Whether the handle means a stream of whichever context is current.
+    /// Whether the handle means a stream of whichever context Weir enters.
     #[inline]
-    pub(super) fn is_default(self) -> bool {
-        self.0 <= Self::PER_THREAD.0
+    pub fn is_default(self) -> bool {
+        self == Self::LEGACY || self == Self::PER_THREAD
+    }
+
+    /// That default stream, of the context that the caller has.
+    pub fn in_current_context(self) -> Self {
+        match self {
+            Self::LEGACY => Self::CURRENT_LEGACY,
+            _ => Self::CURRENT_PER_THREAD,
+        }
+    }
+
+    pub fn is_in_current_context(self) -> bool {
+        self == Self::CURRENT_LEGACY || self == Self::CURRENT_PER_THREAD
+    }
+
+    pub fn is_per_thread(self) -> bool {
+        self == Self::PER_THREAD || self == Self::CURRENT_PER_THREAD
+    }
+
+    /// Whether it means the same stream in every thread and context.
+    pub fn is_explicit(self) -> bool {
+        (4..Self::OWN.0).contains(&self.0)
     }
 
     /// Runs `call` where a default stream's handle means `context`'s. For another stream, the
@@ -104,22 +132,20 @@ impl Stream {
 
     /// The context in which events for this stream must be made: one of `known`, whose first is
     /// the default streams', or else a new one.
-    pub fn context<'a>(
-        self,
-        known: impl IntoIterator<Item = &'a Arc<Context>>,
-    ) -> Result<Arc<Context>> {
-        let mut known = known.into_iter().peekable();
-        let home = *known.peek().expect("the default streams' context");
+    pub fn context(self, known: &[Arc<Context>]) -> Result<Arc<Context>> {
+        let (home, mut handle) = (&known[0], null_mut());
         if self.is_default() {
             return Ok(home.clone());
         }
-        let (_entered, mut handle) = (home.enter()?, null_mut());
         // SAFETY: a live stream, and a place for the result.
-        unsafe { home.driver().cuStreamGetCtx(self.raw(), &mut handle) }?;
-        match known.find(|context| context.handle() == handle) {
-            Some(context) => Ok(context.clone()),
-            None => home.adopt(handle),
-        }
+        self.within(home, || unsafe {
+            home.driver().cuStreamGetCtx(self.raw(), &mut handle)
+        })?;
+        Context::find(known, handle)
+    }
+
+    pub fn is_green(self, context: &Context) -> Result<bool> {
+        self.within(context, || context.driver().is_of_green_context(self.raw()))
     }
 
     /// Whether all work queued so far is done. The stream must not be capturing.

@@ -3,6 +3,7 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;
+mod captures;
 mod dtype;
 mod guard;
 mod oom;
@@ -17,6 +18,7 @@ mod system;
 mod tags;
 mod types;
 
+pub use captures::*;
 pub use dtype::*;
 pub use oom::*;
 pub use pool::*;

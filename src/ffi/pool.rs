@@ -16,7 +16,8 @@ use crate::device::stream::Stream;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::options::size;
-use crate::pool::{self, Config, Label, Pool};
+use crate::order::Terms;
+use crate::pool::{self, Config, Label, Pool, Wishes};
 
 /// A pool of one device's memory.
 pub struct weir_pool(());
@@ -100,6 +101,10 @@ pub(super) unsafe fn tidy_with_pool(
 ///                  that cache memory registrations (RDMA, CUDA-aware MPI) need.
 ///                  Default: mapped, or plain where the driver cannot map.
 ///   peers=on|off   let other GPUs' kernels reach the memory. Default: off, as cudaMallocAsync.
+///   reuse=any|stream   who gets a freed block. any: the stream that freed it, and others once
+///                  the device has passed the free. stream: as in PyTorch and CuPy, only the
+///                  stream that made it, whichever streams still use it; others get it after the
+///                  device has been synchronised, when memory is short or on a trim. Default: any.
 ///   wait=SECONDS   how long a request that would otherwise fail waits for queued frees.
 ///                  Default: 30.
 ///   capacity=SIZE  the size of a "virtual" device. Default: 1TiB.
@@ -199,10 +204,10 @@ pub unsafe extern "C" fn weir_pool_parse_size(
 }
 
 #[inline(never)]
-fn alloc_tagged(pool: &Pool, bytes: u64, stream: Stream) -> Result<u64> {
+fn alloc_tagged(pool: &Pool, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
     tags::with_tag(|tag| match tag {
-        [] => pool.alloc(bytes, stream),
-        _ => pool.alloc_labelled(bytes, stream, &Label { tag, tensor: None }),
+        [] => pool.alloc(bytes, stream, wishes),
+        _ => pool.alloc_labelled(bytes, stream, wishes, &Label { tag, tensor: None }),
     })
 }
 
@@ -222,7 +227,7 @@ fn unusual_size(bytes: usize) -> Result<()> {
 /// Order, as for cudaMallocAsync: work that follows the call on `stream` may use the block, and
 /// work queued before the free, on the free's stream, may go on using it. The caller orders a free
 /// after its allocation. The host may write a pinned block at once. A stream may be destroyed as
-/// soon as the call returns. Weir never calls for one stream to wait for another.
+/// soon as the call returns. Weir never makes one of your streams wait for another.
 ///
 /// The fit promise, for mapped and host pools outside a capture: a request fails only if it does
 /// not fit, in whole pages, after every page without a live or graph-held block has been put to
@@ -231,9 +236,9 @@ fn unusual_size(bytes: usize) -> Result<()> {
 /// Plain and pinned pools do the same with whole idle segments, which they cannot split.
 ///
 /// Graphs need no extra call. A block allocated or freed on a capturing stream stays mapped, and
-/// out of other hands, until some time after that graph and its executables are gone. A block
-/// allocated before a capture and freed after it is the caller's to keep alive. To free in a
-/// capture a block that is older than it, the work queued on the block before must have finished.
+/// out of other hands, until some time after that graph and its executables are gone. A capture
+/// reuses only blocks that it made itself; an older one counts as freed on WEIR_STREAM_ANY too. A
+/// block allocated before a capture and freed after it is the caller's to keep alive.
 /// Within one capture a stream is known by its handle alone, so one that has freed a block there
 /// must not be destroyed, and its handle given to another branch, until the capture has ended.
 #[unsafe(no_mangle)]
@@ -243,26 +248,79 @@ pub unsafe extern "C" fn weir_pool_alloc(
     stream: weir_stream,
     ptr: *mut *mut c_void,
 ) -> weir_status {
-    // SAFETY: the caller passes a place for the result, or NULL.
+    // SAFETY: the caller passes a live pool and a place for the result, or NULLs.
+    unsafe { alloc(pool, bytes, stream, 0, ptr) }
+}
+
+/// How one request differs from the pool's defaults: 0, or any of these.
+pub type weir_alloc_flags = u32;
+/// The block follows `reuse=stream`, whatever the pool's other blocks do.
+pub const WEIR_ALLOC_REUSE_STREAM: weir_alloc_flags = 1;
+/// A promise, for speed under `reuse=stream`: the stream is not capturing, and its handle will
+/// never mean another stream. A warm pool then makes no driver call for it.
+pub const WEIR_ALLOC_VOUCHED: weir_alloc_flags = 2;
+/// Wait for queued frees however long that takes, unless the pool was given `wait=`.
+pub const WEIR_ALLOC_PATIENT: weir_alloc_flags = 4;
+
+/// weir_pool_alloc for a plug-in, which keeps its host's promises on a pool that others share.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_alloc_with(
+    pool: *mut weir_pool,
+    bytes: usize,
+    stream: weir_stream,
+    flags: weir_alloc_flags,
+    ptr: *mut *mut c_void,
+) -> weir_status {
+    // SAFETY: the caller passes a live pool and a place for the result, or NULLs.
+    unsafe { alloc(pool, bytes, stream, flags, ptr) }
+}
+
+#[inline(always)]
+fn wishes_of(flags: weir_alloc_flags) -> Result<Wishes> {
+    if flags & !(WEIR_ALLOC_REUSE_STREAM | WEIR_ALLOC_VOUCHED | WEIR_ALLOC_PATIENT) != 0 {
+        return Err(Error::invalid(format_args!(
+            "`flags` is {flags:#x}; combine the constants WEIR_ALLOC_*"
+        )));
+    }
+    let terms = Terms {
+        stays_on_stream: flags & WEIR_ALLOC_REUSE_STREAM != 0,
+        is_vouched: flags & WEIR_ALLOC_VOUCHED != 0,
+    };
+    let is_patient = flags & WEIR_ALLOC_PATIENT != 0;
+    Ok(Wishes { terms, is_patient })
+}
+
+/// # Safety
+/// `pool` is a live pool and `ptr` a place for the result, or they are null.
+#[inline(always)]
+unsafe fn alloc(
+    pool: *mut weir_pool,
+    bytes: usize,
+    stream: weir_stream,
+    flags: weir_alloc_flags,
+    ptr: *mut *mut c_void,
+) -> weir_status {
+    // SAFETY: the contract above.
     let Ok(ptr) = (unsafe { cleared(ptr, "ptr") }) else {
         return fail(null("ptr"));
     };
     let alloc = |pool: &Pool| {
+        let wishes = wishes_of(flags)?;
         if bytes as isize <= 0 {
             return unusual_size(bytes);
         }
         let (bytes, stream) = (bytes as u64, stream_of(stream));
         *ptr = match tags::are_in_use() {
-            false => pool.alloc(bytes, stream)?,
-            true => alloc_tagged(pool, bytes, stream)?,
+            false => pool.alloc(bytes, stream, wishes)?,
+            true => alloc_tagged(pool, bytes, stream, wishes)?,
         } as *mut c_void;
         Ok(())
     };
-    // SAFETY: the caller passes a live pool, or NULL.
+    // SAFETY: the contract above.
     unsafe { with_hot_pool(pool, alloc) }
 }
 
-/// The same, sized by type and shape, which reports show. A NULL `tag` means the thread's tag.
+/// weir_pool_alloc, sized by type and shape, which reports show. A NULL `tag` means the thread's tag.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_alloc_tensor(
     pool: *mut weir_pool,
@@ -282,8 +340,14 @@ pub unsafe extern "C" fn weir_pool_alloc_tensor(
         let (tag, shape) = unsafe { (optional_bytes(tag), shape_of(shape, ndim)?) };
         let dtype = Dtype::from_number(dtype)?;
         let (bytes, tensor) = (dtype.tensor_bytes(shape)? as u64, Some((dtype, shape)));
-        let alloc =
-            |tag: &[u8]| pool.alloc_labelled(bytes, stream_of(stream), &Label { tag, tensor });
+        let alloc = |tag: &[u8]| {
+            pool.alloc_labelled(
+                bytes,
+                stream_of(stream),
+                Wishes::default(),
+                &Label { tag, tensor },
+            )
+        };
         if bytes > 0 {
             *ptr = tag.map_or_else(|| tags::with_tag(alloc), alloc)? as *mut c_void;
         }
@@ -327,8 +391,7 @@ pub unsafe extern "C" fn weir_pool_retain(pool: *mut weir_pool, ptr: *mut c_void
 }
 
 /// Work on `stream`, which may be another GPU's, uses the block too. That stream must live until
-/// the block is freed, and cannot be cudaStreamPerThread. If it is capturing at the free, what it
-/// queued on the block before the capture must have finished.
+/// the block is freed, and cannot be cudaStreamPerThread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_record_stream(
     pool: *mut weir_pool,
@@ -366,8 +429,8 @@ pub unsafe extern "C" fn weir_pool_detach_stream(
     unsafe { with_pool(pool, |pool| pool.detach(stream_of(stream))) }
 }
 
-/// Waits for queued frees and returns idle memory, until at most `keep_bytes` are held. It neither
-/// waits for a capture to end nor breaks one, unless it takes back a free on WEIR_STREAM_ANY.
+/// Waits for queued frees and returns idle memory, until at most `keep_bytes` are held. For frees on
+/// WEIR_STREAM_ANY and under `reuse=stream` it synchronises the device, unless a capture is known.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_trim(pool: *mut weir_pool, keep_bytes: usize) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.
@@ -382,8 +445,8 @@ pub unsafe extern "C" fn weir_pool_set_limit(pool: *mut weir_pool, bytes: usize)
 }
 
 /// A request that would succeed now, if nobody else takes memory; within 1% of the device, or two
-/// pages, of the largest. Frees that the device has not got to yet are left out; those on
-/// WEIR_STREAM_ANY are taken back first.
+/// pages, of the largest. It waits for nothing. Frees that the device has not got to yet are left
+/// out, unless the request would synchronise the device for them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_available(
     pool: *mut weir_pool,

@@ -154,7 +154,9 @@ pub unsafe extern "C" fn weir_profiler_begin(
         if let Some(weir_profiler(stopped)) = profiler.as_ref()
             && !stopped.is_running()
             && !process::inherited_driver()
-            && !(name.is_null() || span.is_null() || stream_of(stream) == Stream::ANY)
+            && !(name.is_null()
+                || span.is_null()
+                || matches!(stream_of(stream), Stream::ANY | Stream::OWN))
         {
             span.write(Handle::NONE.0);
             return WEIR_OK;
@@ -204,11 +206,10 @@ pub unsafe extern "C" fn weir_profiler_end(
 /// As for [`weir_profiler_end`].
 #[inline(never)]
 unsafe extern "C" fn end(profiler: *const weir_profiler, span: weir_span) -> weir_status {
-    // SAFETY: the contract above.
     let end = || {
-        unsafe { reference(profiler, "profiler") }?
-            .0
-            .end(Handle(span))
+        // SAFETY: the contract above.
+        let profiler = unsafe { reference(profiler, "profiler") }?;
+        profiler.0.end(Handle(span))
     };
     hot_guard(end, bug)
 }

@@ -5,8 +5,10 @@ use crate::device::stream::Stream;
 /// CUDA's own stream type.
 pub struct CUstream_st;
 
-/// A CUstream or cudaStream_t, as is, cudaStreamPerThread included. NULL is always the legacy
-/// default stream of the pool's or profiler's device.
+/// A CUstream or cudaStream_t, as is, cudaStreamPerThread included. NULL is what it is to the
+/// caller's kernels: the default stream of the thread's context, if that is on the pool's GPU or
+/// the pool is pinned, and otherwise of the GPU's primary context. A warm "cuda" pool asks for the
+/// context only at a thread's first call, until it has met a second one on its GPU.
 pub type weir_stream = *mut CUstream_st;
 
 #[inline]

@@ -19,6 +19,21 @@ impl Heap {
         }
     }
 
+    /// Gives each hole of `lane` the fence that `renamed` makes of its own, on another lane.
+    pub fn hand_over(&mut self, lane: LaneId, renamed: impl Fn(Fence) -> Fence) {
+        // A merge removes only other lanes' nodes, so the ids that are still to come stay good.
+        for id in self.holes(lane, 0).collect::<Vec<_>>() {
+            let Hole { fence, dirty } = self.withdraw(id);
+            self.give(
+                id,
+                Hole {
+                    fence: renamed(fence),
+                    dirty,
+                },
+            );
+        }
+    }
+
     /// Makes clean whatever of the holes of `lane` is not in `unfinished`, which is runs by address
     /// that do not touch, each with its tick.
     pub fn narrow(&mut self, lane: LaneId, unfinished: &[(Span, u64)]) {

@@ -182,18 +182,19 @@ impl Heap {
         held
     }
 
-    /// `find`, `hold` and `free` in one, for a block that `admit` gives the newest fence of `lane`.
+    /// `find`, `hold` and `free` in one, for a block that `admit` gives its lane's newest fence.
+    /// It may do so only for one of the first so many lanes, which have bins.
     #[inline(always)]
     pub fn try_free(
         &mut self,
         address: u64,
-        lane: LaneId,
-        admit: impl FnOnce(Block) -> Option<Fence>,
+        admit: impl FnOnce(Block, Span, usize) -> Option<Fence>,
     ) -> Option<Block> {
-        let (bins, mut ring) = (self.bins.get_mut(lane.index())?, self.nodes.ring());
+        let mut ring = self.nodes.ring();
         let found = self.table.find(ring.all, address)?;
-        let block = ring.all[found.id].block()?;
-        let hole = Hole::freed(ring.all[found.id].span(), admit(block)?);
+        let (block, span) = (ring.all[found.id].block()?, ring.all[found.id].span());
+        let hole = Hole::freed(span, admit(block, span, self.bins.len())?);
+        let bins = &mut self.bins[hole.fence.lane.index()];
         self.table.remove(ring.all, found);
         if merge::<true>(&mut ring, bins, found.id, hole) {
             self.merge_again(found.id);

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 
-use crate::order::{Fence, LaneId};
+use crate::order::{Fence, LaneId, OwnerId};
 use crate::span::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +19,7 @@ pub struct Block {
     pub tag: u32,
     pub tensor: u32,
     pub sharing: u32,
+    pub owner: OwnerId,
 }
 
 /// Free addresses. Work before `fence` may still touch the `dirty` part, and none the rest.

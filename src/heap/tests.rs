@@ -148,8 +148,9 @@ fn play(seed: u64, lanes: u32, largest: u64) {
             10..17 if !live.is_empty() => {
                 let span = live.swap_remove(random.usize(..live.len()));
                 let fence = Fence { lane, tick };
-                let admit = |_| random.bool().then_some(fence);
-                if heap.try_free(span.start, lane, admit).is_none() {
+                let admit =
+                    |_, _, lanes| (random.bool().then_some(fence)).filter(|_| lane.index() < lanes);
+                if heap.try_free(span.start, admit).is_none() {
                     let held = heap.hold(heap.find(span.start).unwrap());
                     heap.free(held, fence);
                 }

@@ -29,3 +29,12 @@ impl Fence {
         tick: 0,
     };
 }
+
+/// The stream that made a block, and that alone gets it back, under `reuse=stream`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct OwnerId(pub u32);
+
+impl OwnerId {
+    /// The block goes to the stream that frees it, and to anybody once that has got there.
+    pub const NONE: Self = Self(0);
+}

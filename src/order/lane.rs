@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use super::OwnerId;
 use super::history::History;
 use crate::device::context::Context;
 use crate::device::event::Event;
@@ -26,12 +27,28 @@ pub enum Identity {
     Nobody,
     Legacy,
     Stream(u64),
+    /// A default stream of another context than the pool's.
+    Default {
+        context: u64,
+        stream: u64,
+    },
+    /// A stream or a capture, as the owner of the blocks that it has made.
+    Owner(OwnerId),
     /// A capturing stream cannot be asked for its id. `thread` tells per-thread streams apart.
     Capturing {
         capture: u64,
         handle: usize,
         thread: usize,
     },
+}
+
+impl Identity {
+    pub fn capture(self) -> Option<u64> {
+        match self {
+            Self::Capturing { capture, .. } => Some(capture),
+            _ => None,
+        }
+    }
 }
 
 pub enum Kind {
@@ -64,6 +81,8 @@ pub struct Lane {
     pub listed: bool,
     /// A blocking stream's capture kept the last poll from recording on the legacy stream.
     pub stuck: bool,
+    /// Its owner is gone, and its memory has yet to go to the orphans' lane.
+    pub is_abandoned: bool,
     /// The last round in which it was polled.
     pub polled: u64,
     /// Oldest first.
@@ -91,6 +110,7 @@ impl Lane {
             settled: now,
             listed: false,
             stuck: false,
+            is_abandoned: false,
             polled: 0,
             marks: VecDeque::new(),
             open_bytes: 0,

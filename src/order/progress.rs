@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::history::History;
 use super::lane::{Identity, Kind, Lane};
-use super::{ANY, Fence, LaneId, Order};
+use super::{ANY, Fence, LaneId, ORPHANS, Order};
 use crate::device::driver::is_fatal;
 use crate::device::event::Event;
-use crate::device::stream::{Capture, Stream};
+use crate::device::stream::Capture;
 use crate::error::Result;
 use crate::span::Span;
 
@@ -24,6 +24,8 @@ pub enum Outlook {
     Passed,
     /// The device has to get there.
     Queued,
+    /// The legacy stream has to be fenced first, or be found idle.
+    Unfenced,
     /// The device has to be synchronised.
     AnyStream,
     /// A capture has to end, so that the legacy stream can be asked. Never waited for.
@@ -59,6 +61,9 @@ impl Order {
             Kind::Device => Outlook::AnyStream,
             Kind::Graph(_) => Outlook::Graph,
             _ if lane.stuck && fence.tick > lane.recorded() => Outlook::Stuck,
+            _ if fence.lane == self.legacy.lane && fence.tick > lane.recorded() => {
+                Outlook::Unfenced
+            }
             _ => Outlook::Queued,
         }
     }
@@ -90,7 +95,7 @@ impl Order {
     /// How many lanes are worth keeping: for the attached streams, and for those that seem to have
     /// come back after their lanes were retired, up to a bound.
     pub fn lasting_streams(&self) -> usize {
-        self.attached.count() + self.returns.min(4096)
+        self.attached.count() + self.returns.count()
     }
 
     /// Moves the first listed lane to the end of the list, unless it has nothing left. Then a stream that
@@ -100,11 +105,17 @@ impl Order {
             return;
         };
         let lane = &mut self.lanes[id.index()];
-        if lane.settled < lane.last || !lane.waiting.is_empty() {
+        if lane.settled < lane.last || !lane.waiting.is_empty() || lane.is_abandoned {
             return self.listed.push_back(id);
         }
         lane.listed = false;
-        if id != ANY && !matches!(lane.kind, Kind::Lazy(..)) {
+        let is_kept = [ANY, ORPHANS, self.legacy.lane].contains(&id)
+            || matches!(lane.kind, Kind::Lazy(..))
+            || matches!(lane.identity, Identity::Owner(_));
+        if !is_kept {
+            if let Identity::Stream(stream) = lane.identity {
+                self.returns.retire(stream);
+            }
             self.by_identity.remove(&lane.identity);
             *lane = Lane::new(Identity::Nobody, Kind::Finished, lane.passed);
             self.unused.push(id);
@@ -128,8 +139,14 @@ impl Order {
     /// time that a history has lapsed too soon the pool grows, so the next is kept twice as long.
     pub fn keep_history(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id.index()];
-        if lane.history.is_none() && !lane.marks.is_empty() {
-            lane.history = Some(History::since(lane.last));
+        let is_legacy = id == self.legacy.lane && matches!(lane.kind, Kind::Lazy(..));
+        if lane.history.is_none()
+            && (!lane.marks.is_empty() || is_legacy && lane.last > lane.passed)
+        {
+            lane.history = Some(match is_legacy {
+                true => self.legacy.history(lane.last),
+                false => History::since(lane.last),
+            });
             let longer = |patience: u32| patience.saturating_mul(2).max(LEAST_PATIENCE);
             lane.patience = Some(lane.patience.map_or(0, longer));
         }
@@ -138,13 +155,13 @@ impl Order {
 
     /// Now and then lets a lazy lane's history forget what has passed.
     #[inline(never)]
-    pub(super) fn renew(&mut self, id: LaneId) {
-        let lane = &mut self.lanes[id.index()];
+    pub(super) fn renew(&mut self, fence: Fence) {
+        let lane = &mut self.lanes[fence.lane.index()];
         if lane.last >= lane.recorded() + RENEWAL_SPACING {
             lane.renewals -= 1;
             // A failure loses nothing but the history: the next poll reports it.
-            if lane.query(&mut self.spares).is_ok() {
-                self.record_early(id);
+            if self.record_early(fence) {
+                let _ = self.lanes[fence.lane.index()].query(&mut self.spares);
             }
         }
     }
@@ -158,7 +175,7 @@ impl Order {
         Fence { tick, ..fence }
     }
 
-    /// The context was reset, and took all work with it.
+    /// The context was reset after the last free, and took all work with it.
     pub fn pass_all(&mut self) {
         self.lanes
             .iter_mut()
@@ -170,18 +187,38 @@ impl Order {
         self.round += 1;
     }
 
-    /// Looks how far the lane has come, and sees to it that the rest can be seen to pass.
-    pub fn poll(&mut self, id: LaneId) -> Result<()> {
+    /// Looks how far the lane has come, and sees to it that the rest can be seen to pass. For the
+    /// legacy stream it does that only in a call of its `own`.
+    pub fn poll(&mut self, id: LaneId, own: LaneId) -> Result<()> {
         let lane = &mut self.lanes[id.index()];
         if std::mem::replace(&mut lane.polled, self.round) == self.round {
             return Ok(());
         }
-        let foreign = (lane.context()).filter(|context| !Arc::ptr_eq(context, &self.contexts[0]));
-        let Some(alive) = foreign.map(|context| context.check_not_reset()) else {
-            return self.ask_driver(id);
+        if let Kind::Graph(life) = &lane.kind {
+            match lane.identity {
+                _ if !life.is_over() => {}
+                Identity::Owner(owner) => self.abandon_owner(owner),
+                _ => lane.pass(lane.last, &mut self.spares),
+            }
+            return Ok(());
+        }
+        let Some(context) = lane.context().filter(|_| lane.last > lane.passed) else {
+            return Ok(());
         };
-        match alive.and_then(|()| self.ask_driver(id)) {
-            // Another GPU's dead context runs nothing more, and must not stop this one's pool.
+        if Arc::ptr_eq(context, self.contexts.home()) {
+            if id == self.legacy.lane {
+                self.check_legacy()?;
+            }
+            if std::mem::replace(&mut self.reset_checked, self.round) != self.round {
+                self.notice_reset();
+            }
+            return self.ask_driver(id, own);
+        }
+        match context
+            .check_not_reset()
+            .and_then(|()| self.ask_driver(id, own))
+        {
+            // Another context that is dead runs nothing more, and must not stop this pool.
             Err(error) if is_fatal(&error) => {
                 let lane = &mut self.lanes[id.index()];
                 lane.pass(lane.last, &mut self.spares);
@@ -191,41 +228,70 @@ impl Order {
         }
     }
 
-    pub fn poll_all(&mut self) -> Result<()> {
-        (0..self.listed.len()).try_for_each(|at| self.poll(self.listed[at]))
+    pub fn poll_all(&mut self, own: LaneId) -> Result<()> {
+        (0..self.listed.len()).try_for_each(|at| self.poll(self.listed[at], own))
     }
 
-    fn ask_driver(&mut self, id: LaneId) -> Result<()> {
+    fn ask_driver(&mut self, id: LaneId, own: LaneId) -> Result<()> {
         let (lane, spares) = (&mut self.lanes[id.index()], &mut self.spares);
         lane.query(spares)?;
         lane.stuck = false;
-        match &lane.kind {
-            Kind::Graph(life) if life.is_over() => lane.pass(lane.last, spares),
-            &Kind::Lazy(ref context, stream) if lane.last > lane.recorded() => {
-                let relaxed = context.enter_relaxed()?;
-                if stream.capture(context)? != Capture::None {
-                    lane.stuck = true;
-                // A new event takes a moment to pass even on an idle stream.
-                } else if lane.marks.is_empty() && stream.is_idle(context, &relaxed)? {
-                    lane.pass(lane.last, spares);
-                } else {
-                    lane.mark(stream, lane.last, u64::MAX, spares)?;
-                }
-            }
-            _ => {}
+        let Kind::Lazy(ref context, stream) = lane.kind else {
+            return Ok(());
+        };
+        if lane.last <= lane.recorded() {
+            return Ok(());
+        }
+        let (relaxed, is_legacy) = (context.enter_relaxed()?, id == self.legacy.lane);
+        if stream.capture(context)? != Capture::None {
+            lane.stuck = true;
+        // A new event takes a moment to pass even on an idle stream.
+        } else if lane.marks.is_empty() && stream.is_idle(context, &relaxed)? {
+            lane.pass(lane.last, spares);
+        } else if !is_legacy || id == own {
+            lane.mark(stream, lane.last, u64::MAX, spares)?;
+        }
+        if is_legacy && lane.last == lane.recorded() {
+            self.legacy.note_fenced(lane.last);
         }
         Ok(())
     }
 
-    /// Records a lazy lane's fence now, unless its last one is recent, so that the memory is
-    /// known to be free when it is wanted. Says whether it did.
-    pub fn record_early(&mut self, id: LaneId) -> bool {
+    /// Records a lazy lane's fence, which a free has just made, unless its last one is recent. The
+    /// memory is then known to be free when it is wanted. Says whether it did.
+    pub fn record_early(&mut self, fence: Fence) -> bool {
+        let lane = &self.lanes[fence.lane.index()];
+        fence.tick == self.clock
+            && fence.tick >= lane.recorded() + EARLY_SPACING
+            && self.record_now(fence.lane)
+    }
+
+    /// The same for a block that not even its own stream can reuse until `fence` has passed.
+    pub fn record_wanted(&mut self, fence: Fence) {
+        let spacing = if fence.lane == self.legacy.lane {
+            1
+        } else {
+            EARLY_SPACING
+        };
+        if fence.tick
+            >= self.lanes[fence.lane.index()]
+                .recorded()
+                .saturating_add(spacing)
+        {
+            self.record_now(fence.lane);
+        }
+    }
+
+    /// A failure loses nothing: the next poll records, or reports it.
+    fn record_now(&mut self, id: LaneId) -> bool {
+        if id == self.legacy.lane {
+            return self.fence_legacy().is_ok();
+        }
         let lane = &mut self.lanes[id.index()];
         let Kind::Lazy(ref context, stream) = lane.kind else {
             return false;
         };
-        // A failure loses nothing: the next poll records, or reports it.
-        lane.last >= lane.recorded() + EARLY_SPACING
+        !context.was_reset()
             && stream
                 .capture(context)
                 .is_ok_and(|capture| capture == Capture::None)
@@ -246,34 +312,50 @@ impl Order {
         self.listed().any(|id| self.lane_outlook(id) == outlook)
     }
 
-    pub fn outlooks(&self) -> Outlooks {
-        let bit = |id| 1 << self.lane_outlook(id) as u8;
-        Outlooks(self.listed().fold(0, |bits, id| bits | bit(id)))
+    /// Whether the device was last seen with work to do.
+    pub fn is_lagging(&self) -> bool {
+        self.expects(Outlook::Queued) || self.expects(Outlook::Unfenced)
     }
 
+    pub fn outlooks(&self) -> Outlooks {
+        let bit = |id| 1 << self.lane_outlook(id) as u8;
+        let has_marks = !self.lanes[self.legacy.lane.index()].marks.is_empty();
+        let queued = u8::from(has_marks) << Outlook::Queued as u8;
+        Outlooks(self.listed().fold(queued, |bits, id| bits | bit(id)))
+    }
+
+    /// Freed on no particular stream since the last device-wide fence.
     pub fn unsynchronized_bytes(&self) -> u64 {
         self.unsynchronized
     }
 
-    /// Whether synchronising the device would free memory, and is not known to break a capture.
-    pub fn should_synchronize(&self) -> Result<bool> {
-        Ok(self.expects(Outlook::AnyStream) && self.can_synchronize()?)
+    /// Left since then by owners that are gone.
+    pub fn orphaned_bytes(&self) -> u64 {
+        self.orphaned_bytes
     }
 
-    /// False while a blocking stream captures. The driver does not tell of other captures.
-    pub fn can_synchronize(&self) -> Result<bool> {
-        Ok(Stream::LEGACY.capture(&self.contexts[0])? == Capture::None)
+    pub fn has_owners(&self) -> bool {
+        self.owners.are_in_use()
     }
 
-    /// The device was synchronised, at or after `tick`.
+    pub fn abandoned_count(&self) -> usize {
+        self.owners.abandoned_count()
+    }
+
+    /// False while a capture is known that the device-wide fence would end.
+    pub fn can_synchronize(&mut self) -> Result<bool> {
+        self.barrier()?
+            .map_or(Ok(false), |barrier| barrier.is_harmless())
+    }
+
+    /// The device-wide fence has passed, at or after `tick`.
     pub fn synchronized(&mut self, tick: u64) {
-        self.unsynchronized = 0;
-        for lane in self
-            .lanes
-            .iter_mut()
-            .filter(|lane| matches!(lane.kind, Kind::Device))
-        {
-            lane.pass(tick.min(lane.last), &mut self.spares);
+        (self.unsynchronized, self.orphaned_bytes) = (0, 0);
+        self.synchronized_at = self.synchronized_at.max(tick);
+        for lane in &mut self.lanes {
+            if matches!(lane.kind, Kind::Device) || lane.identity == Identity::Legacy {
+                lane.pass(tick.min(lane.last), &mut self.spares);
+            }
         }
     }
 

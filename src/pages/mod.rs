@@ -276,6 +276,20 @@ impl Pages {
         })
     }
 
+    pub fn rename_fences(&mut self, renamed: impl Fn(Fence) -> Fence) {
+        for idle in self
+            .pages
+            .iter_mut()
+            .filter_map(|(_, page)| page.idle.as_mut())
+        {
+            idle.fence = renamed(idle.fence);
+        }
+    }
+
+    pub fn is_planned(&self) -> bool {
+        self.planned
+    }
+
     /// Starts to carry out `plan`. From here on the books are true after every step, so a plan
     /// that fails halfway needs no undoing: its pages are idle, and stay so.
     pub fn begin(&mut self, plan: &Plan) {

@@ -11,7 +11,7 @@ use crate::Map;
 use crate::device::memcheck;
 use crate::device::stream::Stream;
 use crate::heap::{Block, Heap, NodeId};
-use crate::order::{Fence, LaneId, Order};
+use crate::order::{Fence, LaneId, Order, Terms, User};
 use crate::pages::Pages;
 use crate::span::Span;
 use crate::stats::{Ledger, Stats, Writers};
@@ -85,36 +85,38 @@ impl Books {
 
     /// Serves a request with no label, on a stream that needs no driver call, from ready memory.
     #[inline(always)]
-    pub fn try_alloc(&mut self, bytes: u64, stream: Stream) -> Option<u64> {
-        let lane = self.order.known_user(stream)?;
+    pub fn try_alloc(&mut self, bytes: u64, stream: Stream, terms: Terms) -> Option<u64> {
+        let (lane, owner) = self.order.warm_user(stream, terms)?;
         if self.observed {
             return None;
         }
         let block = Block {
             requested: bytes,
+            owner,
             ..Block::default()
         };
         // No red zone, since memcheck observes.
         let size = self.aligned(bytes);
         let is_ready = |span| self.pages.is_ready(span);
         let start = self.heap.try_take(size, lane, block, is_ready)?;
+        self.order.note_taken(lane, owner, size);
         self.add_allocated(bytes);
         Some(start)
     }
 
-    /// Frees a block with no label and one owner, on a stream that needs no driver call.
+    /// Frees a block with no label and one holder, on a stream that needs no driver call.
     #[inline(always)]
     pub fn try_free(&mut self, address: u64, stream: Stream) -> Option<()> {
-        let lane = self.order.known(stream)?;
+        let freer = self.order.warm_freer(stream)?;
         if self.observed || self.tracking.frees_left > 0 {
             return None;
         }
-        let block = self.heap.try_free(address, lane, |block| {
-            match block.tag | block.tensor | block.sharing {
-                0 => self.order.try_stamp(lane),
-                _ => None,
-            }
+        let block = self.heap.try_free(address, |block, span, lanes| {
+            (block.tag | block.tensor | block.sharing == 0).then_some(())?;
+            let lane = self.order.warm_lane(stream, freer, block.owner)?;
+            (lane.index() < lanes).then(|| self.order.try_stamp(lane, span))?
         })?;
+        self.order.disown(block.owner);
         self.subtract_allocated(block.requested);
         Some(())
     }
@@ -130,7 +132,7 @@ impl Books {
     }
 
     /// Makes the record of a block, whose `count_alloc` must follow.
-    pub fn describe(&mut self, bytes: u64, label: Label, graph: Option<Fence>) -> Block {
+    pub fn describe(&mut self, bytes: u64, label: Label, user: User) -> Block {
         let tag = self.tags.intern(label.tag);
         self.tags.count_alloc(tag, bytes);
         Block {
@@ -139,7 +141,8 @@ impl Books {
             tensor: label.tensor.map_or(0, |(dtype, shape)| {
                 key(self.tensors.insert(Tensor::new(dtype, shape)))
             }),
-            sharing: graph.map_or(0, |graph| {
+            owner: user.owner,
+            sharing: user.graph.map_or(0, |graph| {
                 key(self.sharing.insert(Sharing::for_graph(graph)))
             }),
         }

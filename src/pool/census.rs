@@ -43,12 +43,22 @@ pub struct Prospects {
     /// Of the same moment as the lacks. Once the lock is let go, another thread's poll may find
     /// that the fences have passed, which must not be taken for there being nothing to wait for.
     pub outlooks: Outlooks,
-    pub lack_after_waiting: Option<u64>,
-    pub lack_after_sync: Option<u64>,
+    /// For each of `RESORTS`.
+    lacks: [Option<u64>; 3],
     pub parts: Parts,
     pub is_paged: bool,
     pub live_blocks: u64,
     pub holders: String,
+}
+
+/// What a request can do something about.
+const RESORTS: [Outlook; 3] = [Outlook::Queued, Outlook::Unfenced, Outlook::AnyStream];
+
+impl Prospects {
+    /// The lack once fences up to `outlook` have passed.
+    pub fn lack_after(&self, outlook: Outlook) -> Option<u64> {
+        self.lacks[RESORTS.iter().position(|&resort| resort == outlook)?]
+    }
 }
 
 impl Books {
@@ -141,8 +151,7 @@ impl Books {
         };
         let prospects = Prospects {
             outlooks: self.order.outlooks(),
-            lack_after_waiting: lack_after(Outlook::Queued),
-            lack_after_sync: lack_after(Outlook::AnyStream),
+            lacks: RESORTS.map(lack_after),
             parts: census.parts(),
             is_paged: self.is_paged,
             live_blocks: self.stats.counts.live_blocks(),
@@ -155,7 +164,7 @@ impl Books {
     }
 
     /// The holes of at least `size` that there will be once fences up to `outlook` have passed.
-    fn free_runs(&self, size: u64, outlook: Outlook) -> Vec<Span> {
+    pub fn free_runs(&self, size: u64, outlook: Outlook) -> Vec<Span> {
         let mut runs = Vec::new();
         for (_, nodes) in self.heap.ranges() {
             let mut run = Span::EMPTY;

@@ -9,9 +9,10 @@ use crate::error::{Error, Result};
 use crate::options::{self, Size};
 use crate::text::{cut, quoted};
 
-const KEYS: [&str; 7] = [
-    "name", "limit", "headroom", "backend", "peers", "wait", "capacity",
+const KEYS: [&str; 8] = [
+    "name", "limit", "headroom", "backend", "peers", "reuse", "wait", "capacity",
 ];
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const MAX_NAME_BYTES: usize = 255;
 /// The page tables of a virtual card take 4 bytes of host memory for each MiB in use.
 const MAX_CAPACITY: u64 = 1 << 46;
@@ -30,7 +31,10 @@ pub struct Config {
     /// None: mapped where that works.
     pub backend: Option<Backend>,
     pub peers: bool,
-    pub wait: Duration,
+    /// `reuse=stream`.
+    pub stays_on_stream: bool,
+    /// None: `DEFAULT_WAIT`, or as long as a request asks.
+    pub wait: Option<Duration>,
     pub capacity: u64,
     /// `$WEIR_GPU_LIMIT`, on the devices that it covers.
     pub process_limit: Option<Size>,
@@ -52,7 +56,8 @@ impl Config {
             headroom: Size::percent(is_card.into()),
             backend: None,
             peers: false,
-            wait: Duration::from_secs(30),
+            stays_on_stream: false,
+            wait: None,
             capacity: 1 << 40,
             process_limit: None,
             log_folder: log_folder.map(PathBuf::from),
@@ -73,7 +78,11 @@ impl Config {
                 "headroom" => self.headroom = options::size(value)?,
                 "backend" => self.backend = Some(backend(device, value)?),
                 "peers" => self.peers = options::switch(value)?,
-                "wait" => self.wait = options::seconds(value)?,
+                "reuse" => {
+                    self.stays_on_stream =
+                        options::choice(value, &[("any", false), ("stream", true)])?
+                }
+                "wait" => self.wait = Some(options::seconds(value)?),
                 _ => self.capacity = capacity(device, value)?,
             }
             Ok(())
@@ -95,7 +104,11 @@ impl fmt::Display for Config {
             Some(Backend::Plain) => f.write_str("backend=plain,")?,
             None => {}
         }
-        let (peers, wait) = (options::on_off(self.peers), self.wait.as_secs_f64());
+        if self.stays_on_stream {
+            f.write_str("reuse=stream,")?;
+        }
+        let wait = self.wait.unwrap_or(DEFAULT_WAIT).as_secs_f64();
+        let peers = options::on_off(self.peers);
         write!(f, "headroom={},peers={peers},wait={wait}", self.headroom)
     }
 }

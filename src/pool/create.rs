@@ -20,7 +20,7 @@ use crate::device::poison::Poisonable;
 use crate::device::process::{self, ForkSafe};
 use crate::error::{Error, Kind, Result};
 use crate::heap::Heap;
-use crate::order::Order;
+use crate::order::{Memory, Order};
 use crate::pages::Pages;
 use crate::span::{ALIGNMENT, GPU_ALIGNMENT, GRANULE};
 use crate::stats::{Stats, Writers, ledger};
@@ -30,6 +30,12 @@ impl Pool {
         let config = Config::read(device_name, options)?;
         let gpu = device_name.gpu().map(Gpu::open).transpose()?;
         let context = gpu.map(Context::primary).transpose()?;
+        if context.is_some() {
+            // A new pool is what follows a reset, and the old ones' warm paths cannot notice it.
+            for pool in Device::all_open() {
+                pool.contain(|pool| pool.books.lock().order.notice_reset());
+            }
+        }
         let source = match (device_name, &context, config.backend) {
             (DeviceName::Cuda(_), Some(context), _) => {
                 return Self::create_on_gpu(device_name, context, &config);
@@ -81,12 +87,17 @@ impl Pool {
             .process_limit
             .map_or(UNLIMITED, |size| size.of(device_bytes));
         let is_paged = matches!(source, Source::Pages(_));
-        let order = match &context {
-            Some(context) => Order::new(context, matches!(device_name, DeviceName::Pinned(_))),
-            None => Order::without_streams(),
+        let memory = Memory {
+            is_pinned: matches!(device_name, DeviceName::Pinned(_)),
+            dies_at_reset: !is_paged,
+            stays_on_stream: config.stays_on_stream,
         };
+        let mut order =
+            (context.as_ref()).map_or_else(Order::without_streams, |c| Order::new(c, memory));
+        order.is_thread_elsewhere()?;
         let pool = Arc::new(Self {
             books: Poisonable::new(Books::new(device_name, is_paged, order, limit)),
+            ended_in_dead_context: Default::default(),
             device_name,
             device_text: CString::new(device_name.to_string()).expect("no NUL"),
             device: Device::get(device_name),

@@ -2,10 +2,14 @@
 //! its device's figures, until a later call can give that memory back.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Device, Pool};
+use crate::device::barrier::Barrier;
+use crate::device::captures;
 use crate::device::context::release_leftovers;
 use crate::device::driver::is_fatal;
+use crate::device::name::DeviceName;
 use crate::device::process;
 use crate::error::{Error, Result};
 use crate::text::Bytes;
@@ -31,6 +35,7 @@ pub fn reap() {
     for pool in Device::all_lingering() {
         pool.contain(|_| pool.try_to_vanish());
     }
+    captures::forget_ended();
     release_leftovers();
 }
 
@@ -42,9 +47,21 @@ impl Pool {
         self.check_unused()?;
         self.flush_log();
         let emptied = self.trim(0).and_then(|()| self.return_empty_ranges(0));
+        // Nobody will wait for the device on the pool's behalf once those graphs are gone.
+        let has_graph_owners = self.books.lock().order.has_graph_owners();
+        let emptied = emptied.and_then(|()| {
+            if has_graph_owners {
+                self.synchronize()
+            } else {
+                Ok(())
+            }
+        });
         match emptied.and_then(|()| self.books.lock().order.detach_all()) {
             Err(error) if !is_fatal(&error) => return Err(error),
-            Err(_) => self.books.lock().order.detach_all()?,
+            Err(_) => {
+                self.ended_in_dead_context.store(true, Relaxed);
+                self.books.lock().order.detach_all()?;
+            }
             Ok(()) => {}
         }
         self.abandon();
@@ -54,7 +71,16 @@ impl Pool {
     /// Ends a pool whose books a panic has left half written, by its source's own list.
     fn salvage(self: &Arc<Self>) -> Result<()> {
         if let Some(context) = &self.context {
-            context.synchronize().or_else(unless_fatal)?;
+            let is_pinned = matches!(self.device_name, DeviceName::Pinned(_));
+            match Barrier::new(context, is_pinned, &[]).and_then(|barrier| barrier.wait()) {
+                Ok(false) => {
+                    return Err(Error::wrong_state(format_args!(
+                        "{self} has to wait for the device, which would end a capture; destroy \
+                         it once that has ended"
+                    )));
+                }
+                waited => waited.map(drop).or_else(unless_fatal)?,
+            }
         }
         self.close_log();
         let gate = self.device.gate();
@@ -97,10 +123,28 @@ impl Pool {
         }
     }
 
+    /// Frees in a dead context have no events. Its work is over once it is reset, or works again.
+    fn outlive_dead_context(&self) -> Result<()> {
+        if !self.ended_in_dead_context.load(Relaxed) {
+            return Ok(());
+        }
+        let mut books = self.books.lock();
+        if books.order.notice_reset() {
+            books.order.pass_all();
+        }
+        drop(books);
+        self.synchronize_alone()
+    }
+
     fn try_to_vanish(self: &Arc<Self>) {
-        // Only frees in a dead context can have left a destroyed pool something to synchronise.
+        // This runs inside calls on other pools, beside captures that nobody knows of, so it does
+        // not synchronise. A request that needs the memory does.
+        let is_capturing = (self.context.as_ref()).is_some_and(|c| captures::is_known_on(c.gpu()));
+        if is_capturing && self.may_wait_to_give_back() {
+            return;
+        }
         let emptied = self
-            .synchronize_alone()
+            .outlive_dead_context()
             .and_then(|()| self.shrink_to(0))
             .and_then(|_| self.return_empty_ranges(0));
         let books = self.books.lock();

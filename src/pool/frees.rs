@@ -6,7 +6,7 @@ use crate::device::poison::StillLocked;
 use crate::device::stream::Stream;
 use crate::error::{Error, Result};
 use crate::heap::{Block, Found, NodeId};
-use crate::order::{Fence, Outlook};
+use crate::order::{Fence, Fences, Origin, Outlook};
 
 #[derive(Default)]
 pub struct Sharing {
@@ -43,22 +43,32 @@ impl Pool {
     fn free_in_full(&self, books: StillLocked<Books>, address: u64, stream: Stream) -> Result<()> {
         let mut books = books.go_on();
         let (found, block) = self.live_block(&books, address)?;
-        let fence = books.order.fence(stream, block.requested)?;
-        if books.order.outlook(fence) == Outlook::Graph {
+        let sharing = index(block.sharing);
+        let origin = Origin {
+            span: books.heap[found.id].span(),
+            owner: block.owner,
+            graph: sharing.and_then(|sharing| books.sharing[sharing].graph),
+        };
+        let fences = books.order.fences(stream, origin)?;
+        if fences
+            .all()
+            .any(|fence| books.order.outlook(fence) == Outlook::Graph)
+        {
             // Idle pages beside the block keep their own fences, and so stay out of the graph's.
             books.track();
         }
-        match index(block.sharing) {
-            None => {
+        match (sharing, fences.single()) {
+            (None, Some(fence)) => {
                 let held = books.heap.hold(found);
                 books.return_to_heap(held, fence);
             }
-            Some(sharing) if books.sharing[sharing].more_owners > 0 => {
-                books.drop_owner(sharing, fence);
+            (Some(sharing), _) if books.sharing[sharing].more_owners > 0 => {
+                books.drop_owner(sharing, fences);
                 return Ok(());
             }
-            Some(sharing) => books.free_shared(found, sharing, fence, block.requested)?,
+            _ => books.free_shared(found, sharing, fences, origin)?,
         }
+        books.order.disown(block.owner);
         if let Some(tensor) = index(block.tensor) {
             books.tensors.remove(tensor);
         }
@@ -91,6 +101,16 @@ impl Pool {
                  may be another; call weir_pool_retain, and free on cudaStreamPerThread here",
             ));
         }
+        if stream == Stream::OWN {
+            return Err(Error::invalid(
+                "WEIR_STREAM_OWN is for frees; name the other stream that uses the block",
+            ));
+        }
+        // The free may come from another context, where NULL is another stream.
+        let stream = match stream == Stream::LEGACY && books.order.meaning_of(stream)? != stream {
+            true => Stream::ANY,
+            false => stream,
+        };
         let recorded = &mut books.share(found.id, block).recorded;
         if !recorded.contains(&stream) {
             recorded.push(stream);
@@ -128,25 +148,30 @@ impl Books {
         &mut self.sharing[sharing]
     }
 
-    fn drop_owner(&mut self, sharing: usize, fence: Fence) {
+    fn drop_owner(&mut self, sharing: usize, fences: Fences) {
         let sharing = &mut self.sharing[sharing];
         sharing.more_owners -= 1;
-        (sharing.fences).retain(|&old| old.lane != fence.lane && !self.order.has_passed(old));
-        sharing.fences.push(fence);
+        for fence in fences.all() {
+            (sharing.fences).retain(|&old| old.lane != fence.lane && !self.order.has_passed(old));
+            sharing.fences.push(fence);
+        }
         self.forget_finished_streams();
     }
 
-    fn free_shared(&mut self, found: Found, sharing: usize, last: Fence, bytes: u64) -> Result<()> {
-        let mut fences = vec![last];
-        for &stream in &self.sharing[sharing].recorded {
-            fences.push(self.order.fence(stream, bytes)?);
+    fn free_shared(
+        &mut self,
+        found: Found,
+        sharing: Option<usize>,
+        own: Fences,
+        origin: Origin,
+    ) -> Result<()> {
+        let (last, graph, mut fences) = (own.first, origin.graph, Vec::from_iter(own.all()));
+        if let Some(sharing) = sharing {
+            for &stream in &self.sharing[sharing].recorded {
+                fences.extend(self.order.fences(stream, origin)?.all());
+            }
+            fences.extend(self.sharing.remove(sharing).fences);
         }
-        let Sharing {
-            fences: earlier,
-            graph,
-            ..
-        } = self.sharing.remove(sharing);
-        fences.extend(earlier);
         // One fence for each lane, the latest; the freeing stream's is waited for last.
         fences.sort_by_key(|f| (f.lane != last.lane, f.lane, std::cmp::Reverse(f.tick)));
         fences.dedup_by_key(|fence| fence.lane);
@@ -157,8 +182,8 @@ impl Books {
         fences.extend(graph);
         // Not even its own stream can reuse such a block, so its fences are sure to be wanted.
         if fences.len() > 1 {
-            for fence in &fences {
-                self.order.record_early(fence.lane);
+            for &fence in &fences {
+                self.order.record_wanted(fence);
             }
         }
         let held = self.heap.hold(found);

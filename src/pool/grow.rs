@@ -64,6 +64,12 @@ impl Pool {
         if plan.uneasy_bytes > 0 && room.sibling_bytes > 0 && !attempt.spared_headroom {
             return Ok(Growth::Crowded(plan.uneasy_bytes));
         }
+        if plan.uneasy_bytes > 0
+            && attempt.may_synchronize_early(request)
+            && books.would_a_sync_free(plan.uneasy_bytes)
+        {
+            return Ok(Growth::Unsynchronized);
+        }
 
         let (claimed, undo) = books.heap.claim(hole, span);
         let held = books.stats.reserved.now;

@@ -130,6 +130,14 @@ impl Pool {
                 "synchronise the streams that freed memory, or raise wait=",
             ),
             (
+                if refusal.is_behind_capture {
+                    verdict.pending
+                } else {
+                    0
+                },
+                "trim the pool before a capture begins, or ask again once it has ended",
+            ),
+            (
                 verdict.graph,
                 "destroy captured graphs and their executables",
             ),

@@ -37,6 +37,7 @@ use std::ffi::CString;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use books::Books;
@@ -45,6 +46,7 @@ pub use destroy::{destroy, reap};
 pub use handler::Handler;
 pub use labels::Label;
 pub use query::find_block;
+pub use request::Wishes;
 pub use siblings::Device;
 pub use tags::MAX_TAG_BYTES;
 pub use verdict::{Cause, Verdict};
@@ -63,6 +65,7 @@ pub const UNLIMITED: u64 = u64::MAX;
 
 pub struct Pool {
     books: Poisonable<Books>,
+    ended_in_dead_context: AtomicBool,
     device_name: DeviceName,
     device_text: CString,
     device: &'static Device,
@@ -75,7 +78,7 @@ pub struct Pool {
     /// The least of the device and the limits, at creation.
     first_capacity: u64,
     headroom: u64,
-    wait: Duration,
+    wait: Option<Duration>,
 }
 
 impl Pool {
@@ -127,7 +130,10 @@ impl Pool {
     }
 
     pub fn detach(&self, stream: Stream) -> Result<()> {
-        self.books.lock().order.detach(stream)
+        let mut books = self.books.lock();
+        books.order.detach(stream)?;
+        books.forget_finished_streams();
+        Ok(())
     }
 }
 

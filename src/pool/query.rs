@@ -7,8 +7,8 @@ use super::room::NO_CEILING;
 use super::{Device, Pool};
 use crate::device::name::DeviceName;
 use crate::error::{Error, Result};
-use crate::order::{Identity, LaneId};
-use crate::span::GRANULE;
+use crate::order::{Identity, LaneId, Outlook};
+use crate::span::{GRANULE, Span};
 use crate::stats::Stats;
 use crate::text::quoted;
 
@@ -48,7 +48,7 @@ impl Pool {
 
     /// A request that would succeed on any stream without waiting for queued frees.
     pub fn available(&self) -> Result<u64> {
-        self.synchronize()?;
+        self.books.lock().order.check_not_reset()?;
         let _gate = self.device.gate();
         let room = self.room(NO_CEILING)?;
         let siblings = self.device.siblings(self);
@@ -81,13 +81,21 @@ impl Pool {
         let ready = holes
             .map(|id| books.heap[id].span())
             .find(|&span| books.pages.is_ready(span));
-        Ok(ready
-            .map_or(whole, |span| span.size())
-            .saturating_sub(books.red_zone))
+        let in_segments = match !books.is_paged && books.would_synchronize()? {
+            true => books.free_runs(whole, Outlook::AnyStream),
+            false => Vec::new(),
+        };
+        let largest = ready.into_iter().chain(in_segments).map(Span::size).max();
+        Ok(largest.unwrap_or(whole).saturating_sub(books.red_zone))
     }
 }
 
 impl Books {
+    /// Whether a request that is short would wait for the device.
+    fn would_synchronize(&mut self) -> Result<bool> {
+        Ok(self.order.expects(Outlook::AnyStream) && self.order.can_synchronize()?)
+    }
+
     /// The bytes of the pages or segments that a request could have without polling for them.
     fn usable_bytes(&mut self) -> Result<u64> {
         let frees_left = self.tracking.frees_left;
@@ -95,6 +103,9 @@ impl Books {
         self.recover_all(Identity::Nobody)?;
         self.tracking.frees_left = frees_left;
 
+        if self.would_synchronize()? {
+            return Ok(self.census().bytes_freed_by(Outlook::AnyStream));
+        }
         Ok(match self.is_paged {
             true => self
                 .pages

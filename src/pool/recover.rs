@@ -29,6 +29,7 @@ impl Books {
             return Ok(Some(hole));
         }
         let own = self.order.lane_of(user);
+        self.order.note_want(own);
         if !self
             .order
             .listed()
@@ -76,7 +77,10 @@ impl Books {
             && let Some(lane) = self.order.next_listed()
         {
             *unseen -= 1;
-            let is_asked = self.order.lane_outlook(lane) == Outlook::Queued;
+            let is_asked = matches!(
+                self.order.lane_outlook(lane),
+                Outlook::Queued | Outlook::Unfenced
+            );
             budget -= usize::from(is_asked);
             self.visit(own, lane != own || self.order.has_waiting(own))?;
             let largest = self.heap.holes(lane, size).take(HOLES_PER_LANE).collect();
@@ -120,7 +124,7 @@ impl Books {
         let mut woken = self.wake(span);
         if let Err(Asleep::Until(fence)) = woken {
             self.track();
-            self.order.poll(fence.lane)?;
+            self.order.poll(fence.lane, self.order.lane_of(user))?;
             woken = self.wake(span);
         }
         Ok(woken.ok().map(|()| hole))
@@ -137,7 +141,7 @@ impl Books {
             return Ok(());
         };
         if polls {
-            self.order.poll(lane)?;
+            self.order.poll(lane, own)?;
         }
         while let Some(block) = self.order.next_arrived(lane) {
             let fences = self.limbo.remove(&NodeId(block)).expect("a block in limbo");
@@ -150,11 +154,11 @@ impl Books {
             self.tracking.is_complete = false;
         }
         if lane != own {
+            self.order.keep_history(lane);
             if let Some(unfinished) = self.order.newly_unfinished(lane) {
                 self.heap.narrow(lane, &unfinished);
                 self.tracking.is_complete = false;
             }
-            self.order.keep_history(lane);
         }
         self.order.rotate();
         Ok(())
@@ -179,7 +183,8 @@ impl Books {
     pub fn recover_all(&mut self, user: Identity) -> Result<()> {
         let own = self.order.lane_of(user);
         // All polls come first, so that no block in limbo waits for a lane already visited.
-        self.order.poll_all()?;
+        self.order.poll_all(own)?;
+        self.adopt_orphans();
         for _ in 0..self.order.listed_count() {
             self.visit(own, false)?;
         }
@@ -188,7 +193,7 @@ impl Books {
         self.shed(holes, own);
         self.tracking.is_complete &= !self.heap.gather(own);
         self.track();
-        if self.order.expects(Outlook::Queued) {
+        if self.order.is_lagging() {
             self.tracking.early_records = EARLY_RECORDS;
         }
         Ok(())
@@ -197,9 +202,39 @@ impl Books {
     /// Keeps the lanes in proportion to the streams that have work, however many have lived.
     #[inline]
     pub fn forget_finished_streams(&mut self) {
+        if self.order.abandoned_count() >= MIN_SWEEP {
+            self.adopt_orphans();
+        }
         if self.order.listed_count() > self.sweep_at + MIN_SWEEP + self.order.lasting_streams() {
             self.sweep();
         }
+    }
+
+    /// Gathers in one lane what owners that are gone have left, so that their lanes can go too.
+    #[cold]
+    pub fn adopt_orphans(&mut self) {
+        // A claim that is in progress keeps a fence of its own, to be undone with.
+        if self.order.abandoned_count() == 0 || self.pages.is_planned() {
+            return;
+        }
+        let lanes = self.order.take_abandoned();
+        self.pages.rename_fences(|fence| self.order.orphaned(fence));
+        for fence in self.limbo.values_mut().flatten() {
+            *fence = self.order.orphaned(*fence);
+        }
+        for (lane, passed) in lanes {
+            self.heap.settle(lane, passed);
+            // In a segment, a little that is dirty keeps all of its hole from a large request.
+            let spoilt = |id| match self.heap[id].hole().filter(|_| self.is_paged) {
+                Some(hole) => hole.dirty.size(),
+                None => self.heap[id].span().size(),
+            };
+            let bytes = self.heap.holes(lane, 0).map(spoilt).sum();
+            self.heap
+                .hand_over(lane, |fence| self.order.orphaned(fence));
+            self.order.retire_abandoned(lane, bytes);
+        }
+        self.tracking.is_complete = false;
     }
 
     #[cold]
@@ -245,7 +280,7 @@ impl Books {
             .pages
             .park(node.span(), freed, |_| Idle { fence, since })
             && self.tracking.early_records > 0
-            && self.order.record_early(fence.lane)
+            && self.order.record_early(fence)
         {
             self.tracking.early_records -= 1;
         }

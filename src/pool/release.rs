@@ -5,7 +5,7 @@ use super::books::Books;
 use super::siblings::Gate;
 use crate::device::memory::{PageSource, SegmentSource, Source};
 use crate::error::{Error, Result};
-use crate::order::{Identity, Outlook};
+use crate::order::{Identity, LaneId, Outlook};
 use crate::text::Bytes;
 
 impl Pool {
@@ -40,7 +40,10 @@ impl Pool {
 
     /// `give_back`, for a caller that goes on even if this pool stops.
     pub(super) fn give_to_sibling(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
-        let given = self.contain(|pool| pool.give_back(gate, bytes));
+        let given = self.contain(|pool| {
+            pool.books.lock().order.note_want(LaneId::CLEAN);
+            pool.give_back(gate, bytes)
+        });
         given.unwrap_or_else(|| Ok((self.device.gate(), 0)))
     }
 
@@ -74,11 +77,11 @@ impl Pool {
     fn is_busy(&self) -> Result<bool> {
         let order = &mut self.books.lock().order;
         order.next_round();
-        order.poll_all()?;
-        Ok(order.expects(Outlook::Queued))
+        order.poll_all(LaneId::CLEAN)?;
+        Ok(order.is_lagging())
     }
 
-    fn may_wait_to_give_back(&self) -> bool {
+    pub(super) fn may_wait_to_give_back(&self) -> bool {
         matches!(&self.source, Source::Segments(source) if source.free_may_wait())
     }
 
@@ -91,15 +94,12 @@ impl Pool {
     }
 
     pub fn trim(&self, keep: u64) -> Result<()> {
-        if self
-            .context
-            .as_ref()
-            .is_some_and(|context| context.was_reset())
-        {
-            self.books.lock().order.pass_all();
-        }
+        self.books.lock().order.notice_reset();
         if !self.shrink_to(keep)? {
-            let events = self.books.lock().order.queued_events();
+            let mut books = self.books.lock();
+            books.order.fence_legacy()?;
+            let events = books.order.queued_events();
+            drop(books);
             events.into_iter().try_for_each(|event| event.wait())?;
             // No capture survives a synchronisation, so that comes last.
             let may_synchronize = self.books.lock().order.expects(Outlook::AnyStream);
@@ -142,25 +142,30 @@ impl Pool {
         result.map(|()| true)
     }
 
-    /// Takes back what was freed on no particular stream, in this pool and its siblings.
-    pub(super) fn synchronize(&self) -> Result<()> {
-        self.synchronize_alone()?;
+    pub(super) fn for_each_sibling(&self, call: impl Fn(&Self) -> Result<()>) -> Result<()> {
         let siblings = self.device.siblings(self);
-        (siblings.iter())
-            .try_for_each(|pool| pool.contain(Self::synchronize_alone).unwrap_or(Ok(())))
+        (siblings.iter()).try_for_each(|pool| pool.contain(&call).unwrap_or(Ok(())))
     }
 
+    /// Takes back what waits for the device-wide fence, unless a capture is known.
     pub(super) fn synchronize_alone(&self) -> Result<()> {
-        let books = self.books.lock();
-        let (Some(context), true) = (&self.context, books.order.should_synchronize()?) else {
-            return Ok(());
-        };
-        let tick = books.order.now();
-        drop(books);
-        context.synchronize()?;
+        let is_wanted = self.books.lock().order.expects(Outlook::AnyStream);
+        if is_wanted {
+            self.synchronize()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn synchronize(&self) -> Result<()> {
         let mut books = self.books.lock();
-        books.order.synchronized(tick);
-        books.order.next_round();
+        let (barrier, tick) = (books.order.barrier()?, books.order.now());
+        drop(books);
+        if barrier.map_or(Ok(false), |barrier| barrier.wait())? {
+            let mut books = self.books.lock();
+            books.order.synchronized(tick);
+            books.order.next_round();
+        }
         Ok(())
     }
 

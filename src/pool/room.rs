@@ -165,6 +165,7 @@ impl Pool {
 
     pub(super) fn count_taken(&self, books: &mut Books, bytes: u64) {
         books.stats.reserved.add(bytes);
+        books.order.note_growth(self.capacity(books.limit));
         self.device.count_taken(bytes, books.ledger);
     }
 

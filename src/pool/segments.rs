@@ -45,6 +45,9 @@ impl Pool {
             if idle + room.sibling_bytes > 0 && !attempt.spared_headroom {
                 return Ok(Growth::Crowded(excess));
             }
+            if attempt.may_synchronize_early(request) && books.would_a_sync_free(excess) {
+                return Ok(Growth::Unsynchronized);
+            }
         }
         drop(books);
 

@@ -70,6 +70,8 @@ pub struct Refusal {
     pub largest_fit: u64,
     /// If not, the shortfall already counts on the pending memory.
     pub is_out_of_time: bool,
+    /// A capture in progress keeps pending memory from being taken back.
+    pub is_behind_capture: bool,
     pub prospects: Prospects,
 }
 
@@ -118,6 +120,7 @@ impl Refusal {
             outside_shortfall: best.outside_shortfall(lack.unwrap_or(0)),
             largest_fit: room.hard() + parts.idle,
             is_out_of_time,
+            is_behind_capture: false,
             prospects,
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Under the lock, events are only recorded and queried. They are made and waited for outside it.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use super::budget::Budget;
@@ -10,9 +11,11 @@ use super::results::Results;
 use super::slots::{self, Handle};
 use super::streams::{READ_AT_ONCE, Streams};
 use super::watch::MemoryWatch;
+use crate::device::captures;
 use crate::device::context::{Context, Entered, release_leftovers};
 use crate::device::driver::is_fatal;
 use crate::device::event::Event;
+use crate::device::graph::ActiveCapture;
 use crate::device::poison::{Locked, Poisonable};
 use crate::device::process;
 use crate::device::stream::{Capture, Stream};
@@ -66,18 +69,56 @@ impl GpuClock {
 
     fn try_begin(&self, name: &[u8], stream: Stream) -> Result<Handle> {
         let entered = self.context.enter()?;
-        if stream.capture_in(&self.context, &entered)? != Capture::None {
-            return Ok(Handle::NONE);
+        if entered.has_switched() && stream.is_default() {
+            drop(entered);
+            self.check_caller()?;
+            return self.begin_in(name, stream, &self.context.enter()?);
+        }
+        self.begin_in(name, stream, &entered)
+    }
+
+    /// In another context of the same GPU, a default stream is not the one that would be timed.
+    fn check_caller(&self) -> Result<()> {
+        match Context::current(from_ref(&self.context))? {
+            Some((theirs, false)) if theirs.gpu().ordinal() == self.context.gpu().ordinal() => {
+                Err(Error::invalid(
+                    "the default stream is of the thread's context, which is not a primary one; \
+                     a profiler times the streams of its GPU's primary context",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The pools then leave the capture alone. A failure has only that to lose.
+    #[cold]
+    fn note_capture(&self, stream: Stream) {
+        if let Ok(Some(capture)) = ActiveCapture::on(stream, &self.context) {
+            let _ = captures::note(&capture, stream, from_ref(&self.context));
+        }
+    }
+
+    #[inline(always)]
+    fn begin_in(&self, name: &[u8], stream: Stream, entered: &Entered) -> Result<Handle> {
+        match stream.capture_in(&self.context, entered)? {
+            Capture::None => {}
+            capture => {
+                if capture == Capture::Active {
+                    self.note_capture(stream);
+                }
+                return Ok(Handle::NONE);
+            }
         }
         let stream_id = match stream {
-            Stream::LEGACY => DEFAULT_STREAM,
+            // Any other stream is a new one after a reset, which `check_owner` notices.
+            Stream::LEGACY => self.context.check_not_reset().map(|()| DEFAULT_STREAM)?,
             _ => stream.id(&self.context)?,
         };
         let Some(mut streams) = self.prepare(stream, stream_id)? else {
             return Ok(Handle::NONE);
         };
         let name = streams.recorder.id(name, &self.results);
-        streams.begin(name, (stream, stream_id), self.watch.sample(), &entered)
+        streams.begin(name, (stream, stream_id), self.watch.sample(), entered)
     }
 
     /// Locks the streams with room and events for one more span, unless there is no room.
@@ -106,9 +147,9 @@ impl GpuClock {
     }
 
     fn check_owner(&self, stream: Stream) -> Result<()> {
-        let owner = stream.context([&self.context])?;
+        let owner = stream.context(from_ref(&self.context))?;
         if Arc::ptr_eq(&owner, &self.context) {
-            return Ok(());
+            return owner.check_not_reset();
         }
         Err(Error::invalid(format_args!(
             "stream {:#x} is of another context, on GPU {}; this profiler times the streams of \
@@ -198,6 +239,7 @@ impl GpuClock {
 
 impl Drop for GpuClock {
     fn drop(&mut self) {
+        captures::forget_ended();
         release_leftovers();
     }
 }

@@ -21,6 +21,9 @@ use crate::device::system::monotonic_ns;
 use crate::error::Result;
 use crate::report::profile::Memory;
 
+/// What a table starts with, and what its thread can always have.
+const LEAST_SLOTS: usize = 16;
+
 struct Span {
     name: NameId,
     thread: Thread,
@@ -52,8 +55,7 @@ pub struct HostClock {
 }
 
 impl HostClock {
-    /// With what malloc caches for a thread, of the tables that it has outgrown.
-    pub const BYTES: usize = size_of::<Self>() + TABLES * (Recorder::BYTES + 2048);
+    pub const BYTES: usize = size_of::<Self>() + TABLES * Recorder::BYTES;
     pub const BYTES_PER_NAME: usize = TABLES * Recorder::BYTES_PER_NAME;
     /// With a quarter more for the old copy of a table that is growing.
     pub const BYTES_PER_SPAN: usize =
@@ -163,7 +165,7 @@ impl HostClock {
                 self.grow(&mut table);
             }
         }
-        if table.slots.room() == 0 && table.slots.capacity() < self.most_per_table / 16 {
+        if table.slots.room() == 0 && table.slots.capacity() < LEAST_SLOTS {
             drop(table);
             self.shrink_largest();
             table = self.tables[thread.table()].0.lock();
@@ -195,7 +197,9 @@ impl HostClock {
     /// Says whether the table has room now.
     fn grow(&self, table: &mut Table) -> bool {
         let capacity = table.slots.capacity();
-        let wanted = capacity.max(16).min(self.most_per_table - capacity);
+        let wanted = capacity
+            .max(LEAST_SLOTS)
+            .min(self.most_per_table - capacity);
         let take = |spare: usize| Some(spare.saturating_sub(wanted));
         let spare = self.spare.fetch_update(Relaxed, Relaxed, take);
         table.slots.grow(wanted.min(spare.unwrap_or(0)));

@@ -11,7 +11,7 @@ use cudarc::driver::sys::{
 
 use super::PageSource;
 use crate::device::context::Context;
-use crate::device::driver::{Driver, OUT_OF_MEMORY};
+use crate::device::driver::{Driver, INVALID_VALUE, OUT_OF_MEMORY};
 use crate::device::gpu::Gpu;
 use crate::error::{Error, Kind, Result};
 use crate::span::{GRANULE, Span};
@@ -27,7 +27,6 @@ const FUNCTIONS: &[&str] = &[
     "cuMemSetAccess",
 ];
 
-const INVALID_VALUE: u32 = CUresult::CUDA_ERROR_INVALID_VALUE as u32;
 const NOT_PERMITTED: u32 = CUresult::CUDA_ERROR_NOT_PERMITTED as u32;
 const NOT_SUPPORTED: u32 = CUresult::CUDA_ERROR_NOT_SUPPORTED as u32;
 

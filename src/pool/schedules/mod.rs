@@ -83,7 +83,10 @@ impl Client {
 
     fn try_take(&self, granules: u64) -> Result<Span> {
         let size = granules * GRANULE;
-        let block = Span::at(self.pool.alloc(size, Stream::LEGACY)?, size);
+        let block = Span::at(
+            self.pool.alloc(size, Stream::LEGACY, Default::default())?,
+            size,
+        );
         self.card.state().note_live(block);
         Ok(block)
     }
