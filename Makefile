@@ -17,7 +17,7 @@ lib:
 	@ln -sf libweir.so $(LIB_DIR)/libweir.so.0
 
 sim:
-	@$(MAKE) --no-print-directory --silent -C c_tests/simcuda BUILD=$(SIM_DIR)
+	@$(MAKE) --no-print-directory --silent -C sim/cuda BUILD=$(SIM_DIR)
 
 header:
 	cbindgen --quiet --config cbindgen.toml --output include/weir.h src/ffi/mod.rs
@@ -31,4 +31,4 @@ clean:
 	rm -rf $(BUILD) dist
 	$(CARGO) clean
 
-include $(sort $(wildcard */rules.mk c_tests/*/rules.mk))
+include $(sort $(wildcard */rules.mk c_tests/*/rules.mk sim/*/rules.mk))

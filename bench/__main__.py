@@ -6,15 +6,15 @@ import os
 import sys
 from pathlib import Path
 
-from .arena import contenders, growth, machine
-from .arena.errors import BenchError
-from .arena.launch import Launcher
-from .arena.peers import Workshop
-from .arena.race import Plan, Race, find_traces
-from .arena.results import Json, problems
-from .arena.tables import Table, tables
-from .arena.targets import target_rows, targets
-from .arena.wheels import Wheels
+from .race import contenders, growth, machine
+from .race.errors import BenchError
+from .race.launch import Launcher
+from .race.peers import Workshop
+from .race.heats import Plan, Race, find_traces
+from .race.results import Json, problems
+from .race.tables import Table, tables
+from .race.targets import target_rows, targets
+from .race.wheels import Wheels
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -11,7 +11,8 @@ BENCH_CONTENDERS := $(patsubst bench/%.c,$(BENCH_DIR)/%.so,$(wildcard bench/cont
 BENCH_REPLAY := $(patsubst bench/replay/%.cpp,$(BENCH_DIR)/objects/%.o,\
     $(wildcard bench/replay/*.cpp))
 
-.PHONY: bench bench-lag bench-growth bench-publish bench-tools bench-replay bench-check
+.PHONY: bench bench-lag bench-growth bench-publish bench-tools bench-replay bench-check \
+    bench-profiler
 
 # Growth does not depend on the traces, so a run of the user's own leaves it out.
 bench: $(if $(filter bench/traces,$(TRACES)),bench-tools,bench-replay lib)
@@ -42,15 +43,15 @@ bench-tools: bench-replay $(BENCH_DIR)/growth $(BENCH_DIR)/logging
 $(BENCH_DIR)/growth $(BENCH_DIR)/logging: $(BENCH_DIR)/%: bench/growth/%.c bench/growth/churn.h \
     include/weir.h | lib sim
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -Ic_tests/simcuda $< $(LINK_WEIR) \
+	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -Isim/cuda $< $(LINK_WEIR) \
 	    $(SIM_DIR)/libcuda.so.1 -o $@
 
 bench-replay: sim $(BENCH_DIR)/replay $(BENCH_CONTENDERS)
 
 $(BENCH_DIR)/objects/%.o: bench/replay/%.cpp $(wildcard bench/replay/*.hpp) \
-    bench/contenders/contender.h c_tests/simcuda/simcuda.h
+    bench/contenders/contender.h sim/cuda/simcuda.h
 	@mkdir -p $(@D)
-	$(CXX) -std=c++20 -O3 $(WARNINGS) -pthread -Ibench/contenders -Ic_tests/simcuda -c $< -o $@
+	$(CXX) -std=c++20 -O3 $(WARNINGS) -pthread -Ibench/contenders -Isim/cuda -c $< -o $@
 
 # With its own C++ library, the program runs on other machines, in the GPU kit.
 $(BENCH_DIR)/replay: $(BENCH_REPLAY)
@@ -60,3 +61,10 @@ $(BENCH_DIR)/%.so: bench/%.c $(wildcard bench/contenders/*.h) | sim
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O3 -Wall -Werror -shared -fPIC -ftls-model=initial-exec \
 	    -Ibench/contenders $< -Wl,--no-as-needed $(SIM_DIR)/libcuda.so.1 -ldl -o $@
+
+$(BENCH_DIR)/profiler: bench/profiler/bench.c c_tests/profiler/profiler.h \
+    $(BUILD)/c_tests/libharness.a | lib
+	$(LINK_WITH_HARNESS)
+
+bench-profiler: $(BENCH_DIR)/profiler sim
+	$(ON_SIM) $< --no-skips $(FILTER)

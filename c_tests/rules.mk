@@ -1,9 +1,13 @@
 # The C suite. `make test-c FILTER=graphs` runs part of it.
 SUITE_DIR := $(BUILD)/c_tests
 SUITE_CFLAGS = -std=c99 -D_GNU_SOURCE $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -Iinclude
-SUITE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard c_tests/*.c))
+SUITE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard c_tests/*.c c_tests/profiler/*.c))
 HARNESS_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard c_tests/harness/*.c))
 DLOPEN_SHIM := $(SUITE_DIR)/harness/through_dlopen.o
+define LINK_WITH_HARNESS
+@mkdir -p $(@D)
+$(CC) $(SUITE_CFLAGS) $< $(BUILD)/c_tests/libharness.a $(LINK_WEIR) -ldl -o $@
+endef
 ON_SIM = LD_LIBRARY_PATH=$(SIM_DIR)
 
 .PHONY: suite test-c test-static-destructor
@@ -21,7 +25,7 @@ $(SUITE_DIR)/suite: $(SUITE_OBJECTS) $(SUITE_DIR)/libharness.a | lib
 $(SUITE_DIR)/suite-dlopen: $(SUITE_OBJECTS) $(DLOPEN_SHIM) $(SUITE_DIR)/libharness.a
 	$(CC) $(CFLAGS) $^ -Wl,-rpath,$(LIB_DIR) -pthread -ldl -o $@
 
-$(SUITE_DIR)/static_destructor: c_tests/cpp/static_destructor.cpp include/weir.h | lib
+$(SUITE_DIR)/static_destructor: c_tests/cpp/exit/static_destructor.cpp include/weir.h | lib
 	@mkdir -p $(@D)
 	$(CXX) -std=c++11 $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -Iinclude $< $(LINK_WEIR) -pthread -o $@
 

@@ -20,5 +20,3 @@ uninstall:
 
 dist: all
 	@packaging/install.sh dist '$(LIB_DIR)'
-
-include packaging/tests/rules.mk

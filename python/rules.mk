@@ -1,23 +1,15 @@
 # The Python package, ready for $PYTHONPATH, in $(BUILD)/python. Wheels take their files from here.
 PYTHON_PACKAGE := $(BUILD)/python/weir
-PYTHON_KIT := $(BUILD)/gpu-kit/parts/70-python
 
-.PHONY: python gpu-kit-python
+.PHONY: python
 
 # The hooks link to nothing: Python and libweir.so are both loaded before them.
 python: lib
 	mkdir -p $(PYTHON_PACKAGE)
 	rm -rf $(PYTHON_PACKAGE)/*
 	mkdir $(PYTHON_PACKAGE)/lib $(PYTHON_PACKAGE)/include
-	cp -R python/weir/*.py python/weir/py.typed python/weir/shims $(PYTHON_PACKAGE)/
+	cp -R python/weir/*.py python/weir/py.typed python/weir/adapters $(PYTHON_PACKAGE)/
 	cp include/weir.h $(PYTHON_PACKAGE)/include/
 	cp "$(LIB_DIR)/libweir.so" $(PYTHON_PACKAGE)/lib/
-	$(CC) -std=gnu11 -O2 $(CFLAGS) $(WARNINGS) -shared -fPIC -pthread -Iinclude -Ipython/weir/shims \
+	$(CC) -std=gnu11 -O2 $(CFLAGS) $(WARNINGS) -shared -fPIC -pthread -Iinclude -Ipython/weir/adapters \
 		python/native/*.c $(LDFLAGS) -o $(PYTHON_PACKAGE)/lib/libweir_python.so
-
-gpu-kit-parts: gpu-kit-python
-gpu-kit-python: python
-	rm -rf $(PYTHON_KIT)
-	mkdir -p $(PYTHON_KIT)
-	cp -R $(PYTHON_PACKAGE) python/kit/run python/kit/*.py $(PYTHON_KIT)/
-	echo 120 > $(PYTHON_KIT)/seconds

@@ -1,7 +1,7 @@
 # The C++ and DLPack headers beside the real Thrust, RMM and DLPack, and under other compilers.
 apt_install build-essential clang libdlpack-dev
 wheels=build/cpp-wheels
-requirements=packaging/tests/hosts/requirements.txt
+requirements=c_tests/cpp/hosts/requirements.txt
 if ! cmp -s "$requirements" "$wheels/requirements.txt"; then
     rm -rf "$wheels"
     python3 -m pip install --quiet --no-deps --no-compile --only-binary :all: \

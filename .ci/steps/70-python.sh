@@ -30,7 +30,7 @@ create() {
     install pytest==9.2.0 numpy==2.4.6 filelock fsspec jinja2 networkx sympy typing-extensions \
         cuda-pathfinder
     install --no-deps "$@"
-    python python/tests/maths_stand_in.py
+    python sim/python/maths_stand_in.py
 }
 
 create_newest() {

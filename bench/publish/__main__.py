@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from ..arena.results import measured, problems
+from ..race.results import measured, problems
 from .chart import draw
 from .summary import recorded_blocks, wider_block
 

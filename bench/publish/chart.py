@@ -7,7 +7,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
 
-from ..arena.results import Json, Metric, costly, figure, read
+from ..race.results import Json, Metric, costly, figure, read
 from .summary import TITLES, field
 
 # Okabe and Ito's colours, with a shape each, so that the chart reads without colour too.

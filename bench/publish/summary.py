@@ -2,10 +2,10 @@
 
 from statistics import geometric_mean
 
-from ..arena import tables
-from ..arena.results import Json, costly, figure, side_by_side
-from ..arena.tables import Rows
-from ..arena.targets import TORCH, WEIR, Summary, target_rows, targets
+from ..race import tables
+from ..race.results import Json, costly, figure, side_by_side
+from ..race.tables import Rows
+from ..race.targets import TORCH, WEIR, Summary, target_rows, targets
 
 LEAST_SHARE_OF_CORE = 0.9  # that a lone thread gets on a quiet machine
 TITLES = {

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "../simcuda/simcuda.h"
+#include "../../sim/cuda/simcuda.h"
 
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;

@@ -6,6 +6,7 @@
 
 #include "owner.h"
 #include "python_abi.h"
+#include "task_tags.h"
 
 /* Version 1 of PyDataMem_Handler, from numpy/ndarraytypes.h. */
 typedef struct numpy_handler {
@@ -23,6 +24,7 @@ static const char HANDLER[] = "mem_handler";
 static void *array_malloc(void *context, size_t bytes) {
     const pool_owner *owner = context;
     void *block = NULL;
+    weir_py_follow_task();
     /* NumPy reads NULL as failure, even for no bytes. */
     weir_pool_alloc(owner->pool, bytes ? bytes : 1, WEIR_STREAM_ANY, &block);
     return block;

@@ -12,5 +12,13 @@ int PyCapsule_IsValid(PyObject *capsule, const char *name);
 PyObject *PyErr_NoMemory(void);
 PyThreadState *PyEval_SaveThread(void);
 void PyEval_RestoreThread(PyThreadState *state);
+void Py_IncRef(PyObject *object);
+void Py_DecRef(PyObject *object);
+int PyGILState_Ensure(void);
+void PyGILState_Release(int state);
+PyThreadState *PyGILState_GetThisThreadState(void);
+PyObject *PyEval_GetFrame(void);
+/* The one exception: it is public, and unchanged since Python 3.7. */
+int PyContextVar_Get(PyObject *variable, PyObject *fallback, PyObject **value);
 
 #endif

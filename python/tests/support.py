@@ -4,40 +4,20 @@ import functools
 import os
 import subprocess
 import sys
-import tempfile
 import textwrap
 from pathlib import Path
 
-TESTS = Path(__file__).parent
-ROOT = TESTS.parent.parent
+from preloads import preloads
+
+ROOT = Path(__file__).parents[2]
+STAND_INS = ROOT / "sim/python"
 SIM = ROOT / "build/simcuda"
 MiB = 2**20
-
-_scratch = tempfile.TemporaryDirectory()
 
 
 @functools.cache
 def build_driver():
     subprocess.run(["make", "--silent", "-C", ROOT, "sim"], check=True)
-
-
-@functools.cache
-def build_runtime():
-    from weir._torch_build import _cuda_includes
-
-    output = f"{_scratch.name}/runtime_stand_in.so"
-    includes = [f"-isystem{folder}" for folder in _cuda_includes()]
-    flags = ["-Wall", "-Werror", "-shared", "-fPIC", *includes]
-    inputs = [TESTS / "runtime_stand_in.c", SIM / "libcuda.so.1"]
-    subprocess.run(["cc", *flags, *inputs, "-o", output], check=True)
-    return output
-
-
-@functools.cache
-def build_maths():
-    import maths_stand_in
-
-    return maths_stand_in.build(_scratch.name)
 
 
 def environment(gpu=None, **variables):
@@ -48,7 +28,7 @@ def environment(gpu=None, **variables):
     else:
         inherited["CUDA_VISIBLE_DEVICES"] = ""
     if gpu == "torch":
-        inherited["LD_PRELOAD"] = f"{build_runtime()} {build_maths()}"
+        inherited["LD_PRELOAD"] = preloads()
         inherited["DISABLE_ADDMM_CUDA_LT"] = "1"  # The stand-in offers cuBLASLt no algorithm.
     return inherited | {key: str(value) for key, value in variables.items()}
 

@@ -5,10 +5,10 @@ import re
 import sys
 
 import pytest
-from support import ROOT, TESTS, environment, run
+from support import ROOT, STAND_INS, environment, run
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
-STAND_INS = {
+PRELUDES = {
     "cupy": "import cupy_stand_in, simulator; cupy_stand_in.start(simulator.Simulator())",
     "rmm": "import rmm; rmm.DeviceBuffer = lambda size: "
     "rmm.mr.get_per_device_resource(0).allocate(size)",
@@ -30,8 +30,8 @@ def test_example(example, tmp_path):
     if not all(map(importlib.util.find_spec, names)):
         pytest.skip(f"needs {names}")
     gpu = None if "cuda" not in example else "torch" if "torch" in names else "driver"
-    prelude = [f"import sys; sys.path.append({str(TESTS)!r})"]
-    source = "\n".join([*prelude, *filter(None, map(STAND_INS.get, names)), example])
+    prelude = [f"import sys; sys.path.append({str(STAND_INS)!r})"]
+    source = "\n".join([*prelude, *filter(None, map(PRELUDES.get, names)), example])
     done = run([sys.executable, "-c", source], environment(gpu), cwd=tmp_path)
     assert done.stdout
     assert not done.stderr

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import ROOT, MiB, environment, run
 
-KIT = ROOT / "python/kit"
+KIT = ROOT / "gpu_kit/parts/70-python"
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 
 

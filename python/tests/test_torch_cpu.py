@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import TESTS, MiB, environment, python, run
+from support import ROOT, MiB, environment, python, run
 
 import weir
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*CUDA initialization")
 
 
 def train(*launcher, limits=(), **variables):
-    command = [sys.executable, *launcher, TESTS / "train_on_cpu.py", *limits]
+    command = [sys.executable, *launcher, ROOT / "python/tests/train_on_cpu.py", *limits]
     lines = run(command, environment(**variables)).stdout.splitlines()
     return sorted(map(json.loads, lines), key=lambda result: result["rank"])
 

@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from weir._convert import ANY_STREAM, NO_LIMIT
+from weir._convert import ANY_STREAM, NO_LIMIT, OWN_STREAM
 from weir._errors import (
     DriverError,
     Error,
@@ -23,22 +23,17 @@ from weir._errors import (
 )
 from weir._native import api as _api
 from weir._pool import Pool
-from weir._process import (
-    current_tag,
-    device_account,
-    device_reset_peaks,
-    device_stats,
-    gpu_count,
-    tag,
-)
+from weir._process import device_account, device_reset_peaks, device_stats, gpu_count
 from weir._profiler import Profiler
 from weir._records import Cause, Stats, Timing, Verdict
 from weir._shared import shared_pool
+from weir._tags import current_tag, tag
 from weir._tensor import Tensor
 
 __all__ = [
     "ANY_STREAM",
     "NO_LIMIT",
+    "OWN_STREAM",
     "Cause",
     "DriverError",
     "Error",

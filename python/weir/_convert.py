@@ -15,6 +15,11 @@ NO_LIMIT = 2**64 - 1
 ANY_STREAM = -1
 """For memory that any stream may use. Taking it back synchronises the device."""
 
+OWN_STREAM = -2
+"""For a free: the stream that made the block."""
+
+REUSE_STREAM, PATIENT = 1, 4  # WEIR_ALLOC_*
+
 
 class _HasCudaStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
@@ -65,7 +70,8 @@ def stream_handle(stream: Stream) -> int:
     if stream is None:
         return 0
     if isinstance(stream, int):
-        return stream if stream == ANY_STREAM else unsigned(stream, "a stream's handle")
+        is_special = stream in (ANY_STREAM, OWN_STREAM)
+        return stream if is_special else unsigned(stream, "a stream's handle")
     if hasattr(stream, "__cuda_stream__"):
         return stream.__cuda_stream__()[1]
     raise TypeError(f"a {type(stream).__name__} has no __cuda_stream__: pass its handle as an int")

@@ -77,7 +77,6 @@ _declare(
     weir_pool_check_options=[c_char_p, c_char_p],
     weir_pool_device=[_Handle, POINTER(c_char_p)],
     weir_pool_parse_size=[_Handle, c_char_p, POINTER(c_size_t)],
-    weir_pool_alloc=[_Handle, c_size_t, _Stream, _Out],
     weir_pool_alloc_tensor=[_Handle, c_char_p, c_uint32, *_Shape, _Stream, _Out],
     weir_pool_free=[_Handle, _Block, _Stream],
     weir_pool_retain=[_Handle, _Block],
@@ -101,12 +100,14 @@ _declare(
     weir_profiler_query_prefix=[_Handle, c_char_p, *_Struct],
     weir_profiler_report=[_Handle, c_uint32, POINTER(c_char_p)],
 )
-_declare(hooks, None, weir_py_owner_retain=[_Handle])
+_declare(hooks, None, weir_py_owner_retain=[_Handle], weir_py_follow_task=[])
+_declare(capsules, c_bool, weir_py_task_tags_start=[py_object])
 _declare(hooks, c_bool, weir_py_shared_any=[])
 _declare(
     hooks,
     _Status,
     weir_py_dlpack_export=[_Handle, _Block, c_uint32, *_Shape, c_int32, c_uint64, _Out],
+    weir_py_alloc=[_Handle, c_size_t, _Stream, c_uint32, _Out],
     weir_py_pool_create=[c_char_p, c_char_p, c_bool, _Out],
     weir_py_shared_open=[c_int, _Out],
     weir_py_shared_offer=[c_int, _Handle, _Out],
@@ -121,4 +122,5 @@ _declare(
     weir_py_dlpack_versioned=[c_void_p],
     weir_py_dlpack_unversioned=[c_void_p],
     weir_py_numpy_handler=[_Handle],
+    weir_py_task_tag=[c_char_p],
 )

@@ -91,9 +91,12 @@ class Pool(Uncopyable):
 
     def alloc(self, nbytes: int, stream: Stream = None) -> int:
         """Return the address of a block for work on `stream`. The caller must `free` it."""
+        return self._alloc_with(nbytes, stream, 0)
+
+    def _alloc_with(self, nbytes: int, stream: Stream, flags: int) -> int:
         block = ctypes.c_void_p()
         size = unsigned(nbytes, "nbytes")
-        check(api.weir_pool_alloc(self._handle, size, stream_handle(stream), block))
+        check(hooks.weir_py_alloc(self._handle, size, stream_handle(stream), flags, block))
         return block.value or 0
 
     def free(self, ptr: int, stream: Stream = None) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, TypeAlias, get_args
@@ -18,6 +20,14 @@ from weir._scope import Scope
 Format: TypeAlias = Literal["text", "json", "prometheus", "chrome_trace"]
 
 
+def _current_stream(gpu: int) -> Stream:
+    """PyTorch's, unless that is the default stream, and then CuPy's. Neither is started for this."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and torch.cuda.is_initialized() and (handle := torch.cuda.current_stream(gpu).cuda_stream):
+        return int(handle)
+    return int(cupy.cuda.get_current_stream(gpu).ptr) if cupy else None
+
+
 class Profiler(Uncopyable):
     """Times spans in bounded memory: device time on "cuda:N", wall time on "host".
 
@@ -31,6 +41,8 @@ class Profiler(Uncopyable):
         check(api.weir_profiler_create(_convert.device(device), text, handle))
         self._guard = capsules.weir_py_guard_profiler(handle)
         self._handle = handle.value or 0
+        gpu = json.loads(self.report("json"))["device"].partition(":")[2]
+        self._gpu = int(gpu) if gpu else None
         if start:
             self.start()
 
@@ -56,7 +68,10 @@ class Profiler(Uncopyable):
         self.stop()
 
     def span(self, name: str, stream: Stream = None) -> Scope[None]:
-        """Time the work that a `with` block, or a decorated function, queues on `stream`."""
+        """Time the work that a `with` block, or a decorated function, queues on `stream`.
+
+        None is the stream that PyTorch or CuPy has current when the span begins.
+        """
         label = _convert.text(name, "a span's name")
         _convert.stream_handle(stream)  # A bad one fails here, not in the decorated function.
         return Scope("span", lambda: self._timed(label, stream))
@@ -64,6 +79,8 @@ class Profiler(Uncopyable):
     @contextmanager
     def _timed(self, label: bytes, stream: Stream) -> Iterator[None]:
         span = ctypes.c_uint64()
+        if stream is None and self._gpu is not None:
+            stream = _current_stream(self._gpu)
         check(api.weir_profiler_begin(self._handle, label, _convert.stream_handle(stream), span))
         try:
             yield

@@ -31,6 +31,7 @@ class Tensor(Uncopyable):
         label = None if tag is None else _convert.text(tag, "a tag")
         block = ctypes.c_void_p()
         stream = _convert.ANY_STREAM  # DLPack tells a deleter no stream.
+        hooks.weir_py_follow_task()
         check(api.weir_pool_alloc_tensor(pool.handle, label, *self._layout, stream, block))
         self._guard = capsules.weir_py_guard_block(pool._owner, block)
         self._ptr = block.value or 0

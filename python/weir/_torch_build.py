@@ -20,7 +20,7 @@ from weir._native import PACKAGE
 Kind = Literal["cpu", "cuda"]
 
 _TORCH = Path(torch.__file__).parent
-_SHIMS = PACKAGE / "shims"
+_SHIMS = PACKAGE / "adapters"
 _LIBRARIES = {"cpu": ["-lc10"], "cuda": ["-lc10", "-lc10_cuda", "-ltorch_cuda"]}
 _FLAGS = [
     *("-std=c++2a", "-O2", "-DNDEBUG", "-shared", "-fPIC"),

@@ -1,20 +1,22 @@
 """CuPy's arrays from Weir's pools."""
 
-import functools
 import gc
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import cupy
 
 from weir import _errors, _shared
-from weir._convert import ANY_STREAM, Option
+from weir._convert import ANY_STREAM, OWN_STREAM, PATIENT, REUSE_STREAM, Option
+from weir._native import api
 from weir._pool import Pool
 
 __all__ = ["OutOfMemoryError", "install"]
 
 _PER_THREAD_STREAM = 2  # 0 and 1 are the legacy stream.
+_UNIT = 512  # What CuPy's pool rounds to, and Weir's too.
 
 
 class OutOfMemoryError(_errors.OutOfMemoryError, cupy.cuda.memory.OutOfMemoryError):  # type: ignore[misc]
@@ -24,78 +26,131 @@ class OutOfMemoryError(_errors.OutOfMemoryError, cupy.cuda.memory.OutOfMemoryErr
     __reduce__ = MemoryError.__reduce__
 
 
-def install(*pools: Pool, stream_ordered: bool = False, **options: Option) -> None:
-    """Replace CuPy's allocator.
+def install(*pools: Pool, stream_ordered: bool = True, **options: Option) -> None:
+    """Replace CuPy's allocator, and its default memory pool.
 
     Each GPU gets its shared pool: the one among `pools`, else one made with `options`.
 
-    CuPy does not say which streams use an array, so freed memory is reused only after the device
-    has been synchronised. `stream_ordered=True` never synchronises, but every use of an array must
-    then be ordered before its free on the stream that was current when it was made.
+    As in CuPy's own pool, an array's memory goes back to the stream that was current when it was
+    made. With `stream_ordered=False` any stream may use an array until it is dropped, and the
+    device is synchronised before its memory is used again.
     """
     _shared.configure_gpus(pools, options)
-    cupy.cuda.set_allocator(functools.partial(_allocate, stream_ordered))
+    default = cupy.get_default_memory_pool()
+    if not isinstance(default, _MemoryPool):
+        default = cupy._default_memory_pool = _MemoryPool(default)
+    default.stream_ordered = stream_ordered
+    cupy.cuda.set_allocator(default.malloc)
 
 
 def _is_capturing(stream: Any) -> bool:
     return bool(stream.ptr >= _PER_THREAD_STREAM and stream.is_capturing())
 
 
-def _can_be_kept(stream: Any) -> bool:
-    """Whether holding the object keeps its handle valid, and the same on every thread."""
-    return stream.ptr != _PER_THREAD_STREAM and not isinstance(stream, cupy.cuda.ExternalStream)
-
-
 class _Block:
-    """Frees a block when CuPy lets go of it."""
+    """Counts as used from its start, and frees its memory when CuPy lets go of it."""
 
-    __slots__ = ("captured", "gpu", "pool", "ptr", "stream")
+    __slots__ = ("gpu", "pool", "ptr", "size", "used")
 
-    def __init__(self, nbytes: int, gpu: int, stream_ordered: bool) -> None:
-        self.ptr = 0
-        self.gpu, self.pool = gpu, _shared.gpu_pool(gpu)
-        current = cupy.cuda.get_current_stream(gpu)
-        self.stream = current if stream_ordered and _can_be_kept(current) else None
-        self.captured = self.stream is None and _is_capturing(current)
-        handle = current.ptr if stream_ordered or self.captured else ANY_STREAM
-        self.ptr = self.pool.alloc(nbytes, handle)
+    def __init__(self, pool: Pool, gpu: int, nbytes: int, used: Counter[int]) -> None:
+        self.pool, self.gpu, self.used, self.ptr = pool, gpu, used, 0
+        self.size = -(-nbytes // _UNIT) * _UNIT
+        used[gpu] += self.size
 
     # Globals may be gone when the interpreter shuts down, and the memory goes with the process.
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        self.used[self.gpu] -= self.size
         if not self.ptr or is_finalizing():
             return
-        handle = ANY_STREAM
+        handle = OWN_STREAM
         try:
-            handle = self._stream_to_free_on()
+            # The graph may use an array that is dropped while it is captured.
+            current = cupy.cuda.get_current_stream(self.gpu)
+            handle = current.ptr if _is_capturing(current) else handle
         finally:
             self.pool.free(self.ptr, handle)
 
-    def _stream_to_free_on(self) -> int:
-        if self.stream is not None:
-            return int(self.stream.ptr)
-        current = cupy.cuda.get_current_stream(self.gpu)
-        if not _is_capturing(current):
-            return ANY_STREAM
-        if self.captured:
-            return int(current.ptr)
-        # Both the graph and work from before the capture may use it.
-        self.pool.retain(self.ptr)
-        self.pool.free(self.ptr, current.ptr)
-        return ANY_STREAM
 
+class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
+    """CuPy's part of the shared pools. As in CuPy, each call is about the current GPU.
 
-def _allocate(stream_ordered: bool, nbytes: int) -> Any:
-    gpu = cupy.cuda.get_device_id()
-    try:
-        block = _Block(nbytes, gpu, stream_ordered)
-    except _errors.OutOfMemoryError:
-        block = None
-    if block is None:
-        gc.collect()  # As CuPy's own pool does: arrays caught in cycles may make room.
+    The pool that it replaced keeps its older arrays, and the limits: it reads those from the
+    environment, and the program may still have a reference to it.
+    """
+
+    def __init__(self, replaced: Any) -> None:
+        super().__init__()
+        self.stream_ordered = True
+        self._replaced = replaced
+        self._used = Counter[int]()
+        self._held = Counter[int]()  # By each shared pool, when it was last looked at.
+
+    def malloc(self, size: int) -> Any:
+        gpu = cupy.cuda.get_device_id()
+        block = self._try_block(size, gpu)
+        if isinstance(block, OutOfMemoryError):
+            gc.collect()  # As CuPy's own pool does: arrays caught in cycles may make room.
+            block = self._try_block(size, gpu)
+        if isinstance(block, OutOfMemoryError):
+            raise block
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.ptr, size, block, gpu), 0)
+
+    def _try_block(self, nbytes: int, gpu: int) -> _Block | OutOfMemoryError:
+        pool, limit = _shared.gpu_pool(gpu), self.get_limit()
+        block = _Block(pool, gpu, nbytes, self._used)
+        if limit and nbytes and (wanted := self.used_bytes()) > limit:
+            return OutOfMemoryError(
+                f"out of memory: CuPy's arrays on cuda:{gpu} cannot have {nbytes:,} bytes more "
+                f"than their {wanted - block.size:,}: CuPy's own limit is {limit:,}.\n"
+                f"Remedy: raise it to {wanted:,} ($CUPY_GPU_MEMORY_LIMIT, set_limit)."
+            )
+        current = cupy.cuda.get_current_stream(gpu)
+        handle = current.ptr if self.stream_ordered or _is_capturing(current) else ANY_STREAM
+        flags = PATIENT | (REUSE_STREAM if self.stream_ordered else 0)
         try:
-            block = _Block(nbytes, gpu, stream_ordered)
+            block.ptr = pool._alloc_with(nbytes, handle, flags)
         except _errors.OutOfMemoryError as cause:
             error = OutOfMemoryError(*cause.args)
             error.verdict = cause.verdict
-            raise error from None
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.ptr, nbytes, block, gpu), 0)
+            return error
+        if limit:
+            self._keep_cache_within(limit, pool, gpu)
+        return block
+
+    def _keep_cache_within(self, limit: int, pool: Pool, gpu: int) -> None:
+        """CuPy's limit covers idle memory too, but not what other libraries have in the pool."""
+        stats = pool.stats()
+        allowed = limit + max(0, stats.allocated_bytes - self._used[gpu])
+        if stats.reserved_bytes > max(allowed, self._held[gpu]):
+            _errors.check(api.weir_pool_trim(pool.handle, allowed))
+            stats = pool.stats()
+        self._held[gpu] = stats.reserved_bytes
+
+    def used_bytes(self) -> int:
+        return self._used[cupy.cuda.get_device_id()] + int(self._replaced.used_bytes())
+
+    def free_bytes(self) -> int:
+        gpu = cupy.cuda.get_device_id()
+        stats = _shared.gpu_pool(gpu).stats()
+        idle = stats.reserved_bytes - max(stats.allocated_bytes, self._used[gpu])
+        return max(0, idle) + int(self._replaced.free_bytes())
+
+    def total_bytes(self) -> int:
+        return self.used_bytes() + self.free_bytes()
+
+    def n_free_blocks(self) -> int:
+        """Weir's idle memory is in no fixed blocks, so it counts as one."""
+        return int(self.free_bytes() > 0)
+
+    def free_all_blocks(self, stream: Any = None) -> None:
+        self._replaced.free_all_blocks(stream)
+        gpu = cupy.cuda.get_device_id()
+        _shared.gpu_pool(gpu).trim()
+        self._held[gpu] = 0
+
+    def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
+        self._replaced.set_limit(size, fraction)
+        self._held.clear()
+
+    def get_limit(self) -> int:
+        return int(self._replaced.get_limit())

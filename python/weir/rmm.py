@@ -9,7 +9,7 @@ from typing import Any
 import rmm
 
 from weir import _shared
-from weir._convert import Option
+from weir._convert import PATIENT, Option
 from weir._errors import InvalidArgumentError, UnavailableError
 from weir._pool import Pool, kind_of
 from weir._process import gpu_count
@@ -51,7 +51,8 @@ def _callbacks(get_pool: Callable[[], Pool]) -> rmm.mr.DeviceMemoryResource:
     is_finalizing = sys.is_finalizing
 
     def allocate(nbytes: int, stream: Any) -> int:
-        return get_pool().alloc(nbytes, stream)
+        # RMM's own pool never gives up on memory that queued work still has.
+        return get_pool()._alloc_with(nbytes, stream, PATIENT)
 
     def deallocate(ptr: int, _nbytes: int, stream: Any) -> None:
         # Globals may be gone when the interpreter shuts down, and the memory goes with the process.
