@@ -8,9 +8,9 @@ from pathlib import Path
 
 from .race import contenders, growth, machine
 from .race.errors import BenchError
+from .race.heats import Plan, Race, find_traces
 from .race.launch import Launcher
 from .race.peers import Workshop
-from .race.heats import Plan, Race, find_traces
 from .race.results import Json, problems
 from .race.tables import Table, tables
 from .race.targets import target_rows, targets

@@ -1,5 +1,5 @@
 /* Weir with default options, loaded with dlopen from the library that $WEIR_LIB names.
- * With $WEIR_ARENA_ATTACH set, each stream is attached before its first allocation. */
+ * With $WEIR_RACE_ATTACH set, each stream is attached before its first allocation. */
 #include "contender.h"
 
 #include <dlfcn.h>
@@ -33,7 +33,7 @@ int contender_open(int device) {
     library = path ? dlopen(path, RTLD_NOW) : NULL;
     pool_alloc = symbol("weir_pool_alloc");
     pool_free = symbol("weir_pool_free");
-    if (getenv("WEIR_ARENA_ATTACH")) attach = symbol("weir_pool_attach_stream");
+    if (getenv("WEIR_RACE_ATTACH")) attach = symbol("weir_pool_attach_stream");
     uint32_t (*create)(const char *, const char *, void **) = symbol("weir_pool_create");
     char name[32];
     snprintf(name, sizeof name, "cuda:%d", device);

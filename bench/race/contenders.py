@@ -63,7 +63,7 @@ CONTENDERS = {
     "rmm-arena": Contender("rmm_arena.cpp", RMM_HEADER_ONLY, memory="card"),
     "cuda-async": Contender("cuda_async.c", gpu_only=True),
     "weir": Contender("weir.c"),
-    "weir-attached": Contender("weir.c", env={"WEIR_ARENA_ATTACH": "1"}),
+    "weir-attached": Contender("weir.c", env={"WEIR_RACE_ATTACH": "1"}),
 }
 DEFAULT = "torch,torch-exp,rmm-fixed,weir"
 

@@ -20,7 +20,7 @@ def existing(folders: Iterable[str]) -> list[Path]:
 
 
 def reusable() -> list[Path]:
-    return existing(os.environ.get("ARENA_SITE_PACKAGES", "").split(os.pathsep))
+    return existing(os.environ.get("RACE_SITE_PACKAGES", "").split(os.pathsep))
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,8 @@ def test_out_of_memory_is_cupys_error_too_and_garbage_goes_first(cupy):
     assert pickle.loads(pickle.dumps(caught.value)).verdict.requested_bytes == 6 * MiB
 
 
-def test_by_default_any_stream_may_use_an_array(sim, cupy):
-    weir.cupy.install(limit="4MiB")
+def test_without_stream_order_any_stream_may_use_an_array(sim, cupy):
+    weir.cupy.install(limit="4MiB", stream_ordered=False)
     for _ in range(3):
         array, stream = cupy.empty(4 * MiB, "uint8"), cupy.cuda.Stream(non_blocking=True)
         sim.hold(stream.ptr)
@@ -77,8 +77,8 @@ def test_an_array_may_outlive_the_stream_that_made_it(sim, cupy, stream_ordered)
 
 
 @pytest.mark.filterwarnings("ignore:.*ExternalStream")
-def test_stream_order_never_synchronises_nor_trusts_a_borrowed_handle(sim, cupy):
-    weir.cupy.install(stream_ordered=True, limit="4MiB")
+def test_by_default_it_never_synchronises_nor_trusts_a_borrowed_handle(sim, cupy):
+    weir.cupy.install(limit="4MiB")
     with cupy.cuda.Stream(non_blocking=True) as stream:
         sim.hold(stream.ptr)
         before = sim.stat("syncs")
@@ -119,6 +119,49 @@ def test_a_graph_keeps_its_memory(sim, cupy, stream_ordered):
     sim.finish()
     pool.trim()
     assert sim.stat("physical_bytes") == 0
+
+
+def test_an_array_returns_only_to_the_stream_that_made_it(sim, cupy):
+    weir.cupy.install()
+    maker, user, other = (cupy.cuda.Stream(non_blocking=True) for _ in range(3))
+    with maker:
+        array = cupy.empty(4 * MiB, "uint8")
+    sim.hold(user.ptr)
+    write(sim, user, array)
+    address = array.data.ptr
+    del array
+    with other:
+        write(sim, other, cupy.empty(4 * MiB, "uint8"))
+    with maker:
+        assert cupy.empty(4 * MiB, "uint8").data.ptr == address
+
+
+@pytest.mark.parametrize("allocator", ["cupy", "weir"])
+@pytest.mark.isolated(gpu="driver", CUPY_GPU_MEMORY_LIMIT=64 * MiB)
+def test_cupys_own_limit_and_calls(sim, cupy, allocator):
+    if allocator == "weir":
+        weir.cupy.install()
+    pool = cupy.get_default_memory_pool()
+    kept = cupy.empty(20 * MiB + 1, "uint8")
+    assert (pool.get_limit(), pool.used_bytes()) == (64 * MiB, 20 * MiB + 512)
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+        cupy.empty(44 * MiB, "uint8")
+    pool.set_limit(size=128 * MiB)
+    cupy.empty(100 * MiB, "uint8")
+    assert pool.free_bytes() >= 100 * MiB
+    assert pool.total_bytes() == pool.used_bytes() + pool.free_bytes()
+    pool.set_limit(fraction=0.5)
+    assert pool.get_limit() == 40 * 2**30
+    del kept
+    pool.free_all_blocks()
+    assert (pool.used_bytes(), pool.total_bytes(), sim.stat("physical_bytes")) == (0, 0, 0)
+
+
+def test_a_span_times_the_current_stream(sim, cupy):
+    profiler = weir.Profiler("cuda:0")
+    with cupy.cuda.Stream(non_blocking=True) as stream, profiler.span("kernel"):
+        sim.write(stream.ptr, 0, 0, ns=2_000_000)
+    assert profiler.query("kernel").total_ns == pytest.approx(2_000_000, abs=1000)
 
 
 def test_dlpack_tensors(cupy):

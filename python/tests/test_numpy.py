@@ -149,3 +149,22 @@ def test_a_pinned_array_may_be_dropped_during_a_copy(sim):
     sim.call("cuMemcpyDtoH_v2", ctypes.c_void_p(result.ctypes.data), on_gpu, size)
     assert (result == 7).all()
     assert all((scribble == 9).all() for scribble in scribbles)
+
+
+@pytest.mark.isolated
+def test_arrays_are_charged_to_their_task():
+    import asyncio
+
+    pool = weir.Pool("host", limit="64MiB")
+    weir.numpy.install(pool)
+
+    async def request(name, size):
+        with weir.tag(name):
+            await asyncio.sleep(0)
+            return np.empty(size, "uint8")
+
+    async def serve():
+        return await asyncio.gather(request("a", 100), request("b", 2000))
+
+    arrays = asyncio.run(serve())
+    assert [pool.tag_stats(tag).allocated_bytes for tag in "ab"] == [a.nbytes for a in arrays]

@@ -7,10 +7,11 @@ import json
 import os
 import pickle
 import re
+import sys
 import threading
 
 import pytest
-from support import ROOT, MiB, python
+from support import ROOT, MiB, environment, python, run
 
 import weir
 
@@ -154,19 +155,44 @@ def test_tags_nest_survive_errors_and_belong_to_their_thread():
     assert pool.stats().allocated_bytes == 120 + untagged.nbytes
 
 
-def test_tasks_that_close_their_tags_out_of_order_leave_none_behind():
-    async def task(name, turns):
-        with weir.tag(name):
-            for _ in range(turns):
-                await asyncio.sleep(0)
-            return weir.current_tag()
+def test_tags_follow_tasks_and_the_threads_that_they_call():
+    pool = weir.Pool("host", limit="64MiB")
 
-    async def interleaved():
-        return await asyncio.gather(task("short", 1), task("long", 3))
+    async def request(name, size):
+        with weir.tag(name):
+            await asyncio.sleep(0)
+            blocks = [pool.empty(size, "uint8"), await asyncio.to_thread(pool.empty, size, "uint8")]
+            blocks += await asyncio.create_task(untagged(size))
+            return weir.current_tag(), blocks
+
+    async def untagged(size):
+        await asyncio.sleep(0)
+        return [pool.empty(size, "uint8")]
+
+    async def serve():
+        return await asyncio.gather(request("a", 1), request("b", 10), untagged(100))
 
     with weir.tag("server"):
-        assert asyncio.run(interleaved())[1] == "long"
+        served = asyncio.run(serve())
         assert weir.current_tag() == "server"
+    assert [served[0][0], served[1][0], weir.current_tag()] == ["a", "b", ""]
+    assert [pool.tag_stats(tag).allocated_bytes for tag in ("a", "b", "server")] == [3, 30, 100]
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_worker_leaves_its_whole_log(method, tmp_path):
+    (script := tmp_path / "workers.py").write_text(f"""
+import multiprocessing, weir
+def work():
+    global pool
+    pool = weir.Pool("host", limit="8MiB")
+    for _ in range(20000):
+        pool.free(pool.alloc(100))
+if __name__ == "__main__":
+    multiprocessing.get_context({method!r}).Process(target=work).start()
+""")
+    run([sys.executable, script], environment(WEIR_LOG_DIR=tmp_path))
+    assert sum(log.read_text().count(",allocate,") for log in tmp_path.glob("*.csv")) == 20000
 
 
 def test_a_tag_that_would_do_nothing_objects():

@@ -21,9 +21,12 @@ Format: TypeAlias = Literal["text", "json", "prometheus", "chrome_trace"]
 
 
 def _current_stream(gpu: int) -> Stream:
-    """PyTorch's, unless that is the default stream, and then CuPy's. Neither is started for this."""
+    """PyTorch's, unless that is the default stream, and then CuPy's. It starts neither."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and torch.cuda.is_initialized() and (handle := torch.cuda.current_stream(gpu).cuda_stream):
+    handle = (
+        torch.cuda.current_stream(gpu).cuda_stream if torch and torch.cuda.is_initialized() else 0
+    )
+    if handle:
         return int(handle)
     return int(cupy.cuda.get_current_stream(gpu).ptr) if cupy else None
 

@@ -43,6 +43,12 @@ def install(*pools: Pool, stream_ordered: bool = True, **options: Option) -> Non
     cupy.cuda.set_allocator(default.malloc)
 
 
+def _as_cupys(cause: _errors.OutOfMemoryError) -> Any:
+    error = OutOfMemoryError(*cause.args)
+    error.verdict = cause.verdict
+    return error
+
+
 def _is_capturing(stream: Any) -> bool:
     return bool(stream.ptr >= _PER_THREAD_STREAM and stream.is_capturing())
 
@@ -57,9 +63,14 @@ class _Block:
         self.size = -(-nbytes // _UNIT) * _UNIT
         used[gpu] += self.size
 
+    def uncount(self) -> None:
+        """A traceback keeps a refused block alive."""
+        self.used[self.gpu] -= self.size
+        self.size = 0
+
     # Globals may be gone when the interpreter shuts down, and the memory goes with the process.
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        self.used[self.gpu] -= self.size
+        self.uncount()
         if not self.ptr or is_finalizing():
             return
         handle = OWN_STREAM
@@ -87,21 +98,23 @@ class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
 
     def malloc(self, size: int) -> Any:
         gpu = cupy.cuda.get_device_id()
-        block = self._try_block(size, gpu)
-        if isinstance(block, OutOfMemoryError):
+        try:
+            block = self._new_block(size, gpu)
+        except OutOfMemoryError:
+            block = None
+        if not block:
             gc.collect()  # As CuPy's own pool does: arrays caught in cycles may make room.
-            block = self._try_block(size, gpu)
-        if isinstance(block, OutOfMemoryError):
-            raise block
+            block = self._new_block(size, gpu)
         return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.ptr, size, block, gpu), 0)
 
-    def _try_block(self, nbytes: int, gpu: int) -> _Block | OutOfMemoryError:
+    def _new_block(self, nbytes: int, gpu: int) -> _Block:
         pool, limit = _shared.gpu_pool(gpu), self.get_limit()
         block = _Block(pool, gpu, nbytes, self._used)
         if limit and nbytes and (wanted := self.used_bytes()) > limit:
-            return OutOfMemoryError(
+            block.uncount()
+            raise OutOfMemoryError(
                 f"out of memory: CuPy's arrays on cuda:{gpu} cannot have {nbytes:,} bytes more "
-                f"than their {wanted - block.size:,}: CuPy's own limit is {limit:,}.\n"
+                f"than their {self.used_bytes():,}: CuPy's own limit is {limit:,}.\n"
                 f"Remedy: raise it to {wanted:,} ($CUPY_GPU_MEMORY_LIMIT, set_limit)."
             )
         current = cupy.cuda.get_current_stream(gpu)
@@ -110,9 +123,8 @@ class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         try:
             block.ptr = pool._alloc_with(nbytes, handle, flags)
         except _errors.OutOfMemoryError as cause:
-            error = OutOfMemoryError(*cause.args)
-            error.verdict = cause.verdict
-            return error
+            block.uncount()
+            raise _as_cupys(cause) from None
         if limit:
             self._keep_cache_within(limit, pool, gpu)
         return block

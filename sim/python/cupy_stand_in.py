@@ -5,48 +5,51 @@ functions. `start` replaces rows of that table, and so must run before CuPy is i
 """
 
 import ctypes
+from collections.abc import Callable
 from ctypes import byref, c_int, c_ssize_t, c_uint, c_void_p, py_object
+from typing import Any
 
 from cupy_backends.cuda.api import runtime
+from simulator import Simulator
 
-_callbacks = []
+_callbacks: list[object] = []
 
 
-def _replace(name, result, arguments, function):
+def _replace(name: str, result: Any, arguments: list[Any], function: Callable[..., Any]) -> None:
     # `arguments` may stop short of the ones that Cython adds at the end.
     callback = ctypes.PYFUNCTYPE(result, *arguments)(function)
     _callbacks.append(callback)
     ctypes.pythonapi.PyCapsule_SetPointer(py_object(runtime.__pyx_capi__[name]), callback)
 
 
-def start(sim):
+def start(sim: Simulator) -> None:
     sim.enter(0)
     if _callbacks:
         return
 
-    def current_gpu():
+    def current_gpu() -> int:
         gpu = c_int()
         sim.call("cuCtxGetDevice", byref(gpu))
         return gpu.value
 
-    def is_capturing(stream):
+    def is_capturing(stream: int) -> int:
         status = c_int()
         sim.call("cuStreamIsCapturing", c_void_p(stream), byref(status))
         return status.value
 
-    def end_capture(stream):
+    def end_capture(stream: int) -> int | None:
         graph = c_void_p()
         sim.call("cuStreamEndCapture", c_void_p(stream), byref(graph))
         return graph.value
 
-    def create_stream(flags):
+    def create_stream(flags: int) -> int:
         return sim.make("cuStreamCreate", flags)
 
-    def instantiate(graph):
+    def instantiate(graph: int) -> int:
         return sim.make("cuGraphInstantiateWithFlags", c_void_p(graph), ctypes.c_uint64(0))
 
-    def forward(name, function, count, *extra):
-        def call(*handles):
+    def forward(name: str, function: str, count: int, *extra: int) -> None:
+        def call(*handles: int) -> None:
             sim.call(function, *map(c_void_p, handles), *extra)
 
         _replace(name, py_object, [c_ssize_t] * count, call)
@@ -67,18 +70,18 @@ def start(sim):
     forward("graphDestroy", "cuGraphDestroy", 1)
     forward("graphExecDestroy", "cuGraphExecDestroy", 1)
 
-    def memset(address, value, size, stream):
+    def memset(address: int, value: int, size: int, stream: int) -> None:
         sim.call("cuMemsetD8Async", c_void_p(address), value, c_ssize_t(size), c_void_p(stream))
 
     _replace("memsetAsync", py_object, [c_ssize_t, c_int, c_ssize_t, c_ssize_t], memset)
 
-    def malloc(size):
+    def malloc(size: int) -> int | None:
         block = c_void_p()
         if status := sim.driver.cuMemAlloc_v2(byref(block), c_ssize_t(size)):
             raise runtime.CUDARuntimeError(status)
         return block.value
 
-    def memory_info():
+    def memory_info() -> tuple[int, int]:
         free, total = c_ssize_t(), c_ssize_t()
         sim.call("cuMemGetInfo_v2", byref(free), byref(total))
         return free.value, total.value

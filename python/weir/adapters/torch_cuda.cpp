@@ -52,12 +52,16 @@ void tell_profiler(void *address, int64_t change, int gpu) {
                                      {c10::DeviceType::CUDA, static_cast<DeviceIndex>(gpu)});
 }
 
-// PyTorch never destroys its own streams, and says when it captures. Their ids are 0 or odd, and an
-// external stream's is its handle.
-bool can_vouch_for(cudaStream_t stream, int gpu) {
-    if (graph_pools.is_capturing()) return false;
+// The current stream, if it is one of PyTorch's own, which it never destroys. Their ids are 0 or
+// odd, and an external stream's is its handle.
+std::optional<cudaStream_t> lasting_stream(int gpu) {
     const auto current = c10::cuda::getCurrentCUDAStream(static_cast<DeviceIndex>(gpu));
-    return (current.id() == 0 || current.id() % 2 != 0) && current.stream() == stream;
+    if (current.id() != 0 && current.id() % 2 == 0) return std::nullopt;
+    return current.stream();
+}
+
+bool can_vouch_for(cudaStream_t stream, int gpu) {
+    return !graph_pools.is_capturing() && lasting_stream(gpu) == stream;
 }
 
 void *allocate_block(size_t bytes, int gpu, cudaStream_t stream) {
@@ -65,6 +69,7 @@ void *allocate_block(size_t bytes, int gpu, cudaStream_t stream) {
                                    (can_vouch_for(stream, gpu) ? WEIR_ALLOC_VOUCHED : 0);
     void *address = nullptr;
     weir_py_follow_task();
+    graph_pools.retract_failed_captures();
     check(weir_pool_alloc_with(open_pool(gpu), bytes, stream, flags, &address));
     if (address) graph_pools.note_allocation({address, gpu}, stream);
     tell_profiler(address, static_cast<int64_t>(bytes), gpu);
@@ -92,6 +97,7 @@ void record_stream(void *address, cudaStream_t stream) {
 }
 
 void empty_cache() {
+    graph_pools.retract_failed_captures();
     for (int gpu = 0; gpu < WEIR_PY_MAX_GPUS; gpu++)
         if (weir_pool *pool = weir_py_shared_find(gpu)) check(weir_pool_trim(pool, 0));
 }
@@ -108,7 +114,7 @@ class CudaAllocator final : public pluggable::CUDAPluggableAllocator {
         set_record_stream_fn(record_stream);
         set_reset_fn(empty_cache);
         set_begin_allocate_to_pool([](int gpu, MempoolId_t id, auto in_capture) {
-            graph_pools.begin_capture({gpu, id}, std::move(in_capture));
+            graph_pools.begin_capture({gpu, id}, std::move(in_capture), lasting_stream(gpu));
         });
         set_end_allocate_to_pool_fn(
             [](int gpu, MempoolId_t id) { graph_pools.end_capture({gpu, id}); });

@@ -12,7 +12,9 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -31,7 +33,8 @@ class GraphPools {
     using Id = std::pair<int, c10::cuda::MempoolId_t>; // the GPU, and PyTorch's name for the pool
     using Filter = std::function<bool(cudaStream_t)>;
 
-    void begin_capture(Id id, Filter in_capture) {
+    // `lasting` is the capturing stream, if that is one which is never destroyed.
+    void begin_capture(Id id, Filter in_capture, std::optional<cudaStream_t> lasting) {
         // With no lock held, since it may wait for the device.
         tell_weir(weir_device_capture_begin, id);
         const std::lock_guard lock(mutex_);
@@ -40,6 +43,7 @@ class GraphPools {
         pool.graphs++;
         pool.captures++;
         pool.in_capture = std::move(in_capture);
+        pool.announced = {lasting, std::this_thread::get_id()};
         update_flags();
     }
 
@@ -65,6 +69,20 @@ class GraphPools {
 
     bool is_capturing() const { return capturing_; }
 
+    // Older versions of PyTorch never report the end of a capture that failed. Only the thread
+    // that began a capture can tell one that is over from one that has not started.
+    void retract_failed_captures() {
+        if (!capturing_) return;
+        const std::lock_guard lock(mutex_);
+        for (auto &[id, pool] : pools_) {
+            const auto &announced = pool.announced;
+            auto status = cudaStreamCaptureStatusActive;
+            if (announced && announced->stream && announced->thread == std::this_thread::get_id())
+                C10_CUDA_CHECK(cudaStreamIsCapturing(*announced->stream, &status));
+            if (status == cudaStreamCaptureStatusNone) retract(id, pool);
+        }
+    }
+
     void note_allocation(const Block &block, cudaStream_t stream) {
         if (!capturing_) return;
         const std::lock_guard lock(mutex_);
@@ -89,10 +107,16 @@ class GraphPools {
     }
 
   private:
+    struct Announcement {
+        std::optional<cudaStream_t> stream;
+        std::thread::id thread;
+    };
+
     struct Pool {
         size_t graphs = 0;   // alive
         size_t captures = 0; // ever begun
         Filter in_capture;   // set during a capture
+        std::optional<Announcement> announced;
         std::vector<Block> held;
     };
 
@@ -106,7 +130,12 @@ class GraphPools {
     }
 
     static void stop_capturing(Id id, Pool &pool) {
-        if (std::exchange(pool.in_capture, nullptr)) tell_weir(weir_device_capture_end, id);
+        pool.in_capture = nullptr;
+        retract(id, pool);
+    }
+
+    static void retract(Id id, Pool &pool) {
+        if (std::exchange(pool.announced, std::nullopt)) tell_weir(weir_device_capture_end, id);
     }
 
     void update_flags() {
