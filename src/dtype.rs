@@ -1,5 +1,7 @@
 //! Element types, and the size of a dense tensor.
 
+use std::fmt;
+
 use crate::error::{Error, Result};
 
 /// Name and bits of each type, in the order of the C API's numbers.
@@ -60,6 +62,18 @@ impl Dtype {
                 "the shape {shape:?} overflows: a {} tensor may have at most PTRDIFF_MAX bytes",
                 self.name()
             ))),
+        }
+    }
+}
+
+pub struct Shape<'a>(pub Dtype, pub &'a [i64]);
+
+impl fmt::Display for Shape<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 12;
+        match self.1.len() {
+            ..=SHOWN => write!(f, "{} {:?}", self.0.name(), self.1),
+            rank => write!(f, "{} of {rank} dimensions", self.0.name()),
         }
     }
 }

@@ -9,6 +9,8 @@ pub enum Kind {
     NotFound,
     Unavailable,
     WrongState,
+    /// The driver or the system has no more memory or addresses to give.
+    Refused,
     /// With the driver's own error code.
     Driver(u32),
     Io,

@@ -1,24 +1,33 @@
 //! Weir: a GPU memory pool and kernel profiler. Its only interface is the C API in [`ffi`].
 //!
-//! Each module imports only from those listed after it in `docs/architecture.md`.
+//! `docs/architecture.md` has the layers and the glossary, and `tests/layers.rs` holds them.
 #![deny(unsafe_code)]
 
+mod backing;
+mod blocks;
 #[allow(unsafe_code)]
-mod device;
+mod cuda;
+mod device_name;
 mod dtype;
 mod error;
+mod explain;
+mod extent;
+mod fence;
 #[allow(unsafe_code)]
 mod ffi;
-mod heap;
+mod journal;
+mod limits;
 mod options;
-mod order;
+#[allow(unsafe_code)]
+mod os;
 #[cfg(test)]
 mod own_process;
-mod pages;
 mod pool;
 mod profiler;
+mod registry;
 mod report;
-mod span;
+mod source;
+mod space;
 mod stats;
 mod text;
 

@@ -5,15 +5,16 @@ use std::ffi::c_char;
 use super::arguments::string;
 use super::guard::guard;
 use super::status::weir_status;
-use crate::device::captures;
-use crate::device::name::DeviceName;
+use crate::cuda::captures;
+use crate::cuda::gpu::find_device;
+use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 
 /// # Safety
 /// `device` is null or a C string.
 unsafe fn gpu_of(device: *const c_char) -> Result<u32> {
     // SAFETY: the contract above.
-    match DeviceName::parse(&unsafe { string(device, "device") }?)? {
+    match find_device(&unsafe { string(device, "device") }?)? {
         DeviceName::Cuda(ordinal) => Ok(ordinal),
         other => Err(Error::invalid(format_args!(
             "nothing captures on {other}; name the GPU, as in \"cuda:0\""

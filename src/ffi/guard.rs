@@ -1,27 +1,14 @@
 //! The edge of the library: errors and panics become a status and this thread's last error.
 
 use std::any::Any;
-use std::cell::Cell;
-use std::ffi::c_char;
 use std::panic::{self, AssertUnwindSafe};
 
+use super::last_error::set_last_error;
 use super::status::{WEIR_OK, status_of, weir_status};
-use crate::device::cancel;
-use crate::device::poison::Poisoned;
-use crate::device::process::{self, Once};
 use crate::error::{Error, Kind, Result};
-use crate::text::character_start;
-
-const MESSAGE_BYTES: usize = 4096;
-
-thread_local! {
-    // Plain bytes need no destructor, so they outlast those that call Weir as a thread exits.
-    static LAST_ERROR: Cell<[u8; MESSAGE_BYTES]> = const { Cell::new([0; MESSAGE_BYTES]) };
-}
-
-pub fn last_error() -> *const c_char {
-    LAST_ERROR.with(|message| message.as_ptr().cast_const().cast())
-}
+use crate::os::cancel;
+use crate::os::poison::Poisoned;
+use crate::os::process::{self, Once};
 
 pub type Panic = Box<dyn Any + Send>;
 
@@ -48,13 +35,6 @@ pub fn hot_guard(
 pub fn fail(error: Error) -> weir_status {
     set_last_error(error.to_string().as_bytes());
     status_of(error.kind())
-}
-
-pub fn set_last_error(text: &[u8]) {
-    let length = character_start(text, MESSAGE_BYTES - 1);
-    let mut message = [0; MESSAGE_BYTES];
-    message[..length].copy_from_slice(&text[..length]);
-    LAST_ERROR.set(message);
 }
 
 #[cold]

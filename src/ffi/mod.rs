@@ -6,6 +6,7 @@ mod arguments;
 mod captures;
 mod dtype;
 mod guard;
+mod last_error;
 mod oom;
 #[cfg(test)]
 mod panic_tests;

@@ -8,7 +8,9 @@ use super::guard::guard;
 use super::pool::{weir_pool, with_pool};
 use super::status::weir_status;
 use crate::error::Error;
-use crate::pool::{Cause, Handler, Verdict};
+use crate::explain::Verdict;
+use crate::limits::Cause;
+use crate::pool::Handler;
 
 /// Where several limits bind, the cause is the one with the largest shortfall.
 pub type weir_oom_cause = u64;

@@ -9,15 +9,17 @@ use super::guard::{Panic, bug, fail, guard, hot_guard, silence_panics};
 use super::status::{WEIR_OK, weir_status};
 use super::tags;
 use super::types::{stream_of, weir_stream};
-use crate::device::cancel;
-use crate::device::name::DeviceName;
-use crate::device::poison::Poisoned;
-use crate::device::stream::Stream;
+use crate::blocks::Label;
+use crate::cuda::gpu::find_device;
+use crate::cuda::stream::Stream;
+use crate::device_name::DeviceName;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::options::size;
-use crate::order::Terms;
-use crate::pool::{self, Config, Label, Pool, Wishes};
+use crate::os::cancel;
+use crate::os::poison::Poisoned;
+use crate::pool::{self, Config, Pool, Wishes};
+use crate::space::Terms;
 
 /// A pool of one device's memory.
 pub struct weir_pool(());
@@ -129,7 +131,7 @@ pub unsafe extern "C" fn weir_pool_create(
         };
         pool::reap();
         // The device's list of pools owns it until it is destroyed.
-        *pool = Arc::as_ptr(&Pool::create(DeviceName::parse(&device)?, &options)?)
+        *pool = Arc::as_ptr(&Pool::create(find_device(&device)?, &options)?)
             .cast_mut()
             .cast();
         Ok(())

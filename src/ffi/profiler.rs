@@ -9,8 +9,8 @@ use super::types::{
     WEIR_FORMAT_CHROME_TRACE, WEIR_FORMAT_JSON, WEIR_FORMAT_PROMETHEUS, WEIR_FORMAT_TEXT,
     stream_of, weir_format, weir_stream,
 };
-use crate::device::process;
-use crate::device::stream::Stream;
+use crate::cuda::state;
+use crate::cuda::stream::Stream;
 use crate::error::{Error, Result};
 use crate::profiler::{Handle, Profiler};
 use crate::report::profile::Timing;
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn weir_profiler_begin(
         // A stopped profiler answers here, before any register has to be saved.
         if let Some(weir_profiler(stopped)) = profiler.as_ref()
             && !stopped.is_running()
-            && !process::inherited_driver()
+            && !state::inherited_driver()
             && !(name.is_null()
                 || span.is_null()
                 || matches!(stream_of(stream), Stream::ANY | Stream::OWN))
@@ -195,7 +195,7 @@ pub unsafe extern "C" fn weir_profiler_end(
 ) -> weir_status {
     // SAFETY: the caller passes a live handle, or NULL.
     unsafe {
-        if span == Handle::NONE.0 && !profiler.is_null() && !process::inherited_driver() {
+        if span == Handle::NONE.0 && !profiler.is_null() && !state::inherited_driver() {
             return WEIR_OK;
         }
         end(profiler, span)

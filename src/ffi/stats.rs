@@ -6,9 +6,10 @@ use super::arguments::{bytes, string, write_struct};
 use super::guard::guard;
 use super::pool::{tidy_with_pool, weir_pool, with_pool};
 use super::status::weir_status;
-use crate::device::name::DeviceName;
+use crate::cuda::gpu::find_device;
+use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
-use crate::pool::{self, Device};
+use crate::pool::{self, registries};
 use crate::stats::Stats;
 
 /// A pool's figures are of one moment. Peaks are exact, whatever threads did.
@@ -56,7 +57,7 @@ unsafe fn write_stats(
 unsafe fn device_of(device: *const c_char) -> Result<DeviceName> {
     pool::reap();
     // SAFETY: the contract above.
-    DeviceName::parse(&unsafe { string(device, "device") }?)
+    find_device(&unsafe { string(device, "device") }?)
 }
 
 #[unsafe(no_mangle)]
@@ -107,14 +108,14 @@ pub unsafe extern "C" fn weir_device_stats(
     stats_size: usize,
 ) -> weir_status {
     // SAFETY: the caller passes a C string and a struct of that size, or NULLs.
-    guard(|| unsafe { write_stats(Device::stats(device_of(device)?)?, stats, stats_size) })
+    guard(|| unsafe { write_stats(pool::device_stats(device_of(device)?)?, stats, stats_size) })
 }
 
 /// The device's peaks restart from the current values. Its pools' peaks stay.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_device_reset_peaks(device: *const c_char) -> weir_status {
     // SAFETY: the caller passes a C string, or NULL.
-    guard(|| unsafe { device_of(device) }.map(Device::reset_peaks))
+    guard(|| unsafe { device_of(device) }.map(|device| registries().reset_peaks(device)))
 }
 
 /// Adds memory that another allocator took (or, negative, gave back) to the device's figures.
@@ -128,7 +129,7 @@ pub unsafe extern "C" fn weir_device_account(
     guard(|| {
         // SAFETY: the caller passes a C string, or NULL.
         let device = unsafe { device_of(device) }?;
-        Device::account(device, [allocated_bytes, reserved_bytes])
+        registries().account(device, [allocated_bytes, reserved_bytes])
     })
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use super::arguments::optional_bytes;
-use super::guard;
+use super::last_error::{last_error, set_last_error};
 use crate::error::Kind;
 
 /// What every call that can fail returns: WEIR_OK, or one of WEIR_ERROR_*.
@@ -36,7 +36,7 @@ pub(super) fn status_of(kind: Kind) -> weir_status {
         Kind::NotFound => WEIR_ERROR_NOT_FOUND,
         Kind::Unavailable => WEIR_ERROR_UNAVAILABLE,
         Kind::WrongState => WEIR_ERROR_WRONG_STATE,
-        Kind::Driver(_) => WEIR_ERROR_DRIVER,
+        Kind::Driver(_) | Kind::Refused => WEIR_ERROR_DRIVER,
         Kind::Io => WEIR_ERROR_IO,
         Kind::Internal => WEIR_ERROR_INTERNAL,
     }
@@ -45,7 +45,7 @@ pub(super) fn status_of(kind: Kind) -> weir_status {
 /// This thread's last failure, "" if none. Valid until this thread's next failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn weir_last_error() -> *const c_char {
-    guard::last_error()
+    last_error()
 }
 
 /// For layers on top of this API: makes `message` this thread's last failure. Returns `status`.
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn weir_last_error_set(
     message: *const c_char,
 ) -> weir_status {
     // SAFETY: the caller passes a C string, or NULL.
-    guard::set_last_error(unsafe { optional_bytes(message) }.unwrap_or_default());
+    set_last_error(unsafe { optional_bytes(message) }.unwrap_or_default());
     status
 }
 

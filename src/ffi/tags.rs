@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::arguments::optional_bytes;
 use super::guard::{bug, hot_guard};
 use super::status::weir_status;
-use crate::pool::MAX_TAG_BYTES;
+use crate::blocks::MAX_TAG_BYTES;
 use crate::text::cut;
 
 /// Until some thread sets a tag, no allocation looks for one.

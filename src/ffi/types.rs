@@ -1,6 +1,6 @@
 //! Types that pools and profilers share.
 
-use crate::device::stream::Stream;
+use crate::cuda::stream::Stream;
 
 /// CUDA's own stream type.
 pub struct CUstream_st;

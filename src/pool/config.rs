@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::device::name::DeviceName;
+use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 use crate::options::{self, Size};
 use crate::text::{cut, quoted};

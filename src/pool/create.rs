@@ -4,26 +4,49 @@ use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::books::{Books, Tracking};
-use super::log::Logging;
-use super::{Backend, Config, Device, Pool, UNLIMITED};
-use crate::device::context::Context;
-use crate::device::gpu::Gpu;
-use crate::device::host_memory::HostMemory;
-use crate::device::lock::Holdable;
-use crate::device::memcheck;
-use crate::device::memory::{
-    GpuPages, GpuSegments, HostPages, PinnedSegments, Source, VirtualCard,
-};
-use crate::device::name::DeviceName;
-use crate::device::poison::Poisonable;
-use crate::device::process::{self, ForkSafe};
+use super::Pool;
+use super::books::Books;
+use super::config::{Backend, Config};
+use super::devices::{REGISTRIES, registries};
+use crate::backing::{Backing, VirtualCard};
+use crate::cuda::context::Context;
+use crate::cuda::gpu::Gpu;
+use crate::cuda::pages::GpuPages;
+use crate::cuda::segments::{GpuSegments, PinnedSegments};
+use crate::device_name::DeviceName;
 use crate::error::{Error, Kind, Result};
-use crate::heap::Heap;
-use crate::order::{Memory, Order};
-use crate::pages::Pages;
-use crate::span::{ALIGNMENT, GPU_ALIGNMENT, GRANULE};
-use crate::stats::{Stats, Writers, ledger};
+use crate::explain::Title;
+use crate::extent::{ALIGNMENT, GPU_ALIGNMENT, GRANULE};
+use crate::journal::Journal;
+use crate::limits::{Limit, UNLIMITED};
+use crate::os::host_memory::HostMemory;
+use crate::os::lock::Holdable;
+use crate::os::pages::HostPages;
+use crate::os::poison::Poisonable;
+use crate::os::process::{self, ForkSafe};
+use crate::space::{CudaStreams, Memory, Order, Space, Streams};
+use crate::stats::{Meter, ledger};
+
+/// What a pool is made on.
+pub(super) struct Site {
+    pub device: DeviceName,
+    pub bytes: u64,
+    pub context: Option<Arc<Context>>,
+    /// None where they are ignored.
+    pub streams: Option<Box<dyn Streams>>,
+}
+
+impl Site {
+    fn new(device: DeviceName, bytes: u64, context: Option<&Arc<Context>>) -> Self {
+        let is_pinned = matches!(device, DeviceName::Pinned(_));
+        Self {
+            device,
+            bytes,
+            context: context.cloned(),
+            streams: context.map(|home| Box::new(CudaStreams::new(home, is_pinned)) as _),
+        }
+    }
+}
 
 impl Pool {
     pub fn create(device_name: DeviceName, options: &str) -> Result<Arc<Self>> {
@@ -32,25 +55,29 @@ impl Pool {
         let context = gpu.map(Context::primary).transpose()?;
         if context.is_some() {
             // A new pool is what follows a reset, and the old ones' warm paths cannot notice it.
-            for pool in Device::all_open() {
-                pool.contain(|pool| pool.books.lock().order.notice_reset());
+            for pool in REGISTRIES.open() {
+                pool.contain(|pool| pool.books.lock().space.notice_reset());
             }
         }
-        let source = match (device_name, &context, config.backend) {
+        let backing = match (device_name, &context, config.backend) {
             (DeviceName::Cuda(_), Some(context), _) => {
                 return Self::create_on_gpu(device_name, context, &config);
             }
-            (_, Some(context), _) => Source::segments(PinnedSegments::new(context)?),
-            (DeviceName::Host, ..) => Source::pages(HostPages),
-            (.., Some(Backend::Plain)) => Source::segments(VirtualCard),
-            _ => Source::pages(VirtualCard),
+            (_, Some(context), _) => Backing::segments(PinnedSegments::new(context)?),
+            (DeviceName::Host, ..) => Backing::pages(HostPages),
+            (.., Some(Backend::Plain)) => Backing::segments(VirtualCard),
+            _ => Backing::pages(VirtualCard),
         };
         let bytes = if device_name == DeviceName::Virtual {
             config.capacity
         } else {
             HostMemory::now().total
         };
-        Self::assemble(device_name, bytes, context, source, &config)
+        Self::assemble(
+            Site::new(device_name, bytes, context.as_ref()),
+            backing,
+            &config,
+        )
     }
 
     fn create_on_gpu(
@@ -59,10 +86,11 @@ impl Pool {
         config: &Config,
     ) -> Result<Arc<Self>> {
         let bytes = context.gpu().total_bytes()?;
-        let assemble = |source| Self::assemble(name, bytes, Some(context.clone()), source, config);
+        let assemble =
+            |backing| Self::assemble(Site::new(name, bytes, Some(context)), backing, config);
         if config.backend != Some(Backend::Plain) {
             let pages = GpuPages::new(context, config.peers);
-            match pages.and_then(|pages| assemble(Source::pages(pages))) {
+            match pages.and_then(|pages| assemble(Backing::pages(pages))) {
                 Err(error) if error.kind() == Kind::Unavailable && config.backend.is_some() => {
                     let message = format!("backend=mapped: {error}; use backend=plain");
                     return Err(Error::unavailable(message));
@@ -71,56 +99,64 @@ impl Pool {
                 result => return result,
             }
         }
-        assemble(Source::segments(GpuSegments::new(context, config.peers)?))
+        assemble(Backing::segments(GpuSegments::new(context, config.peers)?))
     }
 
-    pub(super) fn assemble(
-        device_name: DeviceName,
-        device_bytes: u64,
-        context: Option<Arc<Context>>,
-        source: Source,
-        config: &Config,
-    ) -> Result<Arc<Self>> {
+    pub(super) fn assemble(site: Site, backing: Backing, config: &Config) -> Result<Arc<Self>> {
         static CREATED: AtomicU64 = AtomicU64::new(0);
-        let limit = config.limit.map_or(UNLIMITED, |size| size.of(device_bytes));
-        let process_limit = config
-            .process_limit
-            .map_or(UNLIMITED, |size| size.of(device_bytes));
-        let is_paged = matches!(source, Source::Pages(_));
+        let (device, device_bytes) = (site.device, site.bytes);
+        let [limit, process_limit] = [config.limit, config.process_limit]
+            .map(|size| size.map_or(UNLIMITED, |size| size.of(device_bytes)));
+        let (is_paged, is_host) = (backing.as_pages().is_some(), device == DeviceName::Host);
         let memory = Memory {
-            is_pinned: matches!(device_name, DeviceName::Pinned(_)),
+            is_pinned: matches!(device, DeviceName::Pinned(_)),
             dies_at_reset: !is_paged,
             stays_on_stream: config.stays_on_stream,
         };
-        let mut order =
-            (context.as_ref()).map_or_else(Order::without_streams, |c| Order::new(c, memory));
-        order.is_thread_elsewhere()?;
+        let order = match site.streams {
+            Some(streams) => Order::new(streams, memory)?,
+            None => Order::without_streams(),
+        };
+        let books = Books {
+            space: Space::new(
+                order,
+                is_paged,
+                if is_host { ALIGNMENT } else { GPU_ALIGNMENT },
+            ),
+            blocks: Default::default(),
+            meter: Meter::new(ledger(device)),
+            limit: Limit::new(limit),
+            journal: Journal::new(is_host, limit != UNLIMITED),
+            handlers: Default::default(),
+        };
         let pool = Arc::new(Self {
-            books: Poisonable::new(Books::new(device_name, is_paged, order, limit)),
+            books: Poisonable::new(books),
+            backing,
+            registry: registries().of(device),
+            context: site.context,
             ended_in_dead_context: Default::default(),
-            device_name,
-            device_text: CString::new(device_name.to_string()).expect("no NUL"),
-            device: Device::get(device_name),
-            number: CREATED.fetch_add(1, Relaxed),
-            name: config.name.clone(),
-            source,
-            context,
+            title: Title {
+                name: config.name.clone(),
+                device,
+                number: CREATED.fetch_add(1, Relaxed),
+            },
+            device_text: CString::new(device.to_string()).expect("no NUL"),
             device_bytes,
             first_capacity: device_bytes.min(limit).min(process_limit),
             headroom: config.headroom.of(device_bytes),
             wait: config.wait,
         });
-        if let Source::Pages(source) = &pool.source
-            && !pool.add_range(source, GRANULE)?
+        if let Some(pages) = pool.backing.as_pages()
+            && !pool.add_range(pages, GRANULE)?
         {
             return Err(Error::unavailable(format_args!(
-                "no addresses can be reserved on {device_name}"
+                "no addresses can be reserved on {device}"
             )));
         }
         if pool.context.is_none() {
             process::watch(Arc::downgrade(&pool) as _);
         }
-        pool.device.join(&pool, process_limit);
+        pool.registry.join(&pool, process_limit);
         if let Some(folder) = &config.log_folder
             && let Err(error) = pool.log_to_folder(folder)
         {
@@ -128,49 +164,6 @@ impl Pool {
             return Err(error.at("$WEIR_LOG_DIR"));
         }
         Ok(pool)
-    }
-}
-
-impl Books {
-    fn new(device: DeviceName, is_paged: bool, order: Order, limit: u64) -> Self {
-        let memcheck = device == DeviceName::Host && memcheck::is_running();
-        Self {
-            heap: Heap::new(),
-            pages: if is_paged {
-                Pages::new()
-            } else {
-                Pages::always_ready()
-            },
-            order,
-            stats: Stats::default(),
-            ledger: ledger(device),
-            writers: Writers::Many,
-            limit,
-            settled_limit: limit,
-            is_paged,
-            tracking: Tracking::default(),
-            observed: memcheck,
-            memcheck,
-            // What fits under a limit must not depend on who is watching.
-            red_zone: if memcheck && limit == UNLIMITED {
-                ALIGNMENT
-            } else {
-                0
-            },
-            alignment_mask: match device {
-                DeviceName::Host => ALIGNMENT - 1,
-                _ => GPU_ALIGNMENT - 1,
-            },
-            logging: Logging::default(),
-            tags: Default::default(),
-            tensors: Default::default(),
-            sharing: Default::default(),
-            limbo: Default::default(),
-            sweep_at: 0,
-            searched_at: 0,
-            range_cap: u64::MAX,
-            handlers: Default::default(),
-        }
     }
 }
 
@@ -182,6 +175,6 @@ impl ForkSafe for Pool {
     fn forked(&self) {
         let mut books = self.books.lock_anyway();
         books.handlers.forked();
-        books.logging.forked();
+        books.journal.forked();
     }
 }

@@ -4,26 +4,27 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Device, Pool};
-use crate::device::barrier::Barrier;
-use crate::device::captures;
-use crate::device::context::release_leftovers;
-use crate::device::driver::is_fatal;
-use crate::device::name::DeviceName;
-use crate::device::process;
+use super::Pool;
+use super::devices::REGISTRIES;
+use crate::cuda::barrier::Barrier;
+use crate::cuda::captures;
+use crate::cuda::context::release_leftovers;
+use crate::cuda::driver::is_fatal;
+use crate::cuda::state;
+use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 use crate::text::Bytes;
 
 /// `handle` is only compared, so a pool that is already gone is refused rather than entered.
 pub fn destroy(handle: *const Pool) -> Result<()> {
     let is_it = |pool: &Arc<Pool>| (Arc::as_ptr(pool) == handle).then(|| pool.clone());
-    match Device::find_open(is_it) {
+    match REGISTRIES.find_open(is_it) {
         Some(pool) => {
             let _alarm = pool.books.alarm();
             pool.close()
         }
         // The parent's GPU pools cannot even be looked up. Their memory is the parent's.
-        None if process::inherited_driver() => Ok(()),
+        None if state::inherited_driver() => Ok(()),
         None => Err(Error::invalid(format_args!(
             "{handle:p} is not a pool, or was already destroyed; pass what weir_pool_create gave"
         ))),
@@ -32,7 +33,7 @@ pub fn destroy(handle: *const Pool) -> Result<()> {
 
 /// Gives back whatever destroyed pools can now let go of. Errors leave it for the next time.
 pub fn reap() {
-    for pool in Device::all_lingering() {
+    for pool in REGISTRIES.lingering() {
         pool.contain(|_| pool.try_to_vanish());
     }
     captures::forget_ended();
@@ -48,7 +49,7 @@ impl Pool {
         self.flush_log();
         let emptied = self.trim(0).and_then(|()| self.return_empty_ranges(0));
         // Nobody will wait for the device on the pool's behalf once those graphs are gone.
-        let has_graph_owners = self.books.lock().order.has_graph_owners();
+        let has_graph_owners = self.books.lock().space.order().has_graph_owners();
         let emptied = emptied.and_then(|()| {
             if has_graph_owners {
                 self.synchronize()
@@ -56,11 +57,11 @@ impl Pool {
                 Ok(())
             }
         });
-        match emptied.and_then(|()| self.books.lock().order.detach_all()) {
+        match emptied.and_then(|()| self.books.lock().space.detach_all()) {
             Err(error) if !is_fatal(&error) => return Err(error),
             Err(_) => {
                 self.ended_in_dead_context.store(true, Relaxed);
-                self.books.lock().order.detach_all()?;
+                self.books.lock().space.detach_all()?;
             }
             Ok(()) => {}
         }
@@ -71,7 +72,7 @@ impl Pool {
     /// Ends a pool whose books a panic has left half written, by its source's own list.
     fn salvage(self: &Arc<Self>) -> Result<()> {
         if let Some(context) = &self.context {
-            let is_pinned = matches!(self.device_name, DeviceName::Pinned(_));
+            let is_pinned = matches!(self.title.device, DeviceName::Pinned(_));
             match Barrier::new(context, is_pinned, &[]).and_then(|barrier| barrier.wait()) {
                 Ok(false) => {
                     return Err(Error::wrong_state(format_args!(
@@ -83,28 +84,28 @@ impl Pool {
             }
         }
         self.close_log();
-        let gate = self.device.gate();
-        self.source.return_all().or_else(unless_fatal)?;
+        let gate = self.registry.gate();
+        self.backing.return_all().or_else(unless_fatal)?;
         let mut books = self.books.lock_anyway();
-        let (allocated, reserved) = (books.stats.allocated.now, books.stats.reserved.now);
-        books.stats.allocated.subtract(allocated);
-        books.ledger.allocated.subtract(allocated, books.writers);
+        books.meter.write_off();
+        let reserved = books.meter.reserved();
         self.count_returned(&mut books, reserved);
         drop((books, gate));
-        self.device.leave(self);
-        self.device.forget(self);
+        self.registry.leave(self);
+        self.registry.forget(self);
         Ok(())
     }
 
     fn check_unused(&self) -> Result<()> {
         let books = self.books.lock();
-        let (blocks, bytes) = (books.stats.counts.live_blocks(), books.stats.allocated.now);
+        let stats = books.meter.stats();
+        let (blocks, bytes) = (stats.counts.live_blocks(), stats.allocated.now);
         if blocks > 0 {
             return Err(Error::wrong_state(format_args!(
                 "{self} still has {blocks} live block{} of {}; free them first. The largest: {}",
                 if blocks == 1 { "" } else { "s" },
                 Bytes(bytes),
-                books.largest_holders()
+                books.holders().largest
             )));
         }
         if books.handlers.is_running() {
@@ -118,7 +119,7 @@ impl Pool {
     /// Takes the pool out of use, whatever it still holds.
     pub(super) fn abandon(self: &Arc<Self>) {
         self.close_log();
-        if self.device.leave(self) {
+        if self.registry.leave(self) {
             self.try_to_vanish();
         }
     }
@@ -128,11 +129,7 @@ impl Pool {
         if !self.ended_in_dead_context.load(Relaxed) {
             return Ok(());
         }
-        let mut books = self.books.lock();
-        if books.order.notice_reset() {
-            books.order.pass_all();
-        }
-        drop(books);
+        self.books.lock().space.pass_all_if_reset();
         self.synchronize_alone()
     }
 
@@ -140,7 +137,7 @@ impl Pool {
         // This runs inside calls on other pools, beside captures that nobody knows of, so it does
         // not synchronise. A request that needs the memory does.
         let is_capturing = (self.context.as_ref()).is_some_and(|c| captures::is_known_on(c.gpu()));
-        if is_capturing && self.may_wait_to_give_back() {
+        if is_capturing && self.backing.may_wait() {
             return;
         }
         let emptied = self
@@ -148,10 +145,10 @@ impl Pool {
             .and_then(|()| self.shrink_to(0))
             .and_then(|_| self.return_empty_ranges(0));
         let books = self.books.lock();
-        let is_empty = books.stats.reserved.now == 0 && books.heap.tops().next().is_none();
+        let is_empty = books.meter.reserved() == 0 && !books.space.has_ranges();
         drop(books);
         if emptied.is_ok() && is_empty {
-            self.device.forget(self);
+            self.registry.forget(self);
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Pool;
-use crate::device::lock::Backoff;
-use crate::device::process::thread_key;
+use crate::os::lock::Backoff;
+use crate::os::process::thread_key;
 use crate::stats::ledger;
 
 /// Given the requested bytes, says whether to try again.
@@ -96,7 +96,7 @@ impl Pool {
             return false;
         }
         rescue.least_shortfall = rescue.least_shortfall.min(shortfall);
-        let live_bytes = || ledger(self.device_name).allocated.read().now;
+        let live_bytes = || ledger(self.title.device).allocated.read().now;
         for skipped in 0..=rescue.calls / Rescue::CALLS_PER_SKIP {
             let before = live_bytes();
             rescue.has_declined = !self.ask_handler(bytes);

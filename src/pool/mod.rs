@@ -1,4 +1,5 @@
-//! The pool's policy: reuse, grow, wait or fail.
+//! The steps of each call on a pool, in order, and the locks. The state and the policy are in the
+//! modules that [`books::Books`] is made of.
 //!
 //! Locks, outermost first:
 //! 1. the device's gate, held by whoever changes how much memory a pool of that device holds;
@@ -9,29 +10,23 @@
 //! gate held, and whatever can wait for the device is done with no lock at all.
 #![forbid(unsafe_code)]
 
+mod attempt;
 mod books;
-mod census;
 mod config;
 mod create;
 mod destroy;
+mod devices;
 mod frees;
 mod grow;
 mod handler;
-mod labels;
 mod log;
-mod message;
 mod query;
-mod recover;
 mod release;
 mod request;
 mod room;
 #[cfg(test)]
 mod schedules;
-mod segments;
-mod siblings;
-mod snapshot;
-mod tags;
-mod verdict;
+mod waiting;
 
 use std::ffi::CString;
 use std::fmt;
@@ -41,39 +36,29 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use books::Books;
-pub use config::{Backend, Config};
+pub use config::Config;
 pub use destroy::{destroy, reap};
+pub use devices::{device_stats, find_block, registries};
 pub use handler::Handler;
-pub use labels::Label;
-pub use query::find_block;
 pub use request::Wishes;
-pub use siblings::Device;
-pub use tags::MAX_TAG_BYTES;
-pub use verdict::{Cause, Verdict};
 
-use crate::device::context::Context;
-use crate::device::memory::Source;
-use crate::device::name::DeviceName;
-use crate::device::poison::Poisonable;
-use crate::device::process;
-use crate::device::stream::Stream;
+use crate::backing::Backing;
+use crate::cuda::context::Context;
+use crate::cuda::state;
 use crate::error::{Error, Kind, Result};
-use crate::text::printable;
-
-/// No limit.
-pub const UNLIMITED: u64 = u64::MAX;
+use crate::explain::Title;
+use crate::os::poison::Poisonable;
+use crate::registry::Registry;
+use crate::space::Stream;
 
 pub struct Pool {
     books: Poisonable<Books>,
-    ended_in_dead_context: AtomicBool,
-    device_name: DeviceName,
-    device_text: CString,
-    device: &'static Device,
-    /// Counts the process's pools, from 0.
-    number: u64,
-    name: Option<String>,
-    source: Source,
+    backing: Backing,
+    registry: &'static Registry<Self>,
     context: Option<Arc<Context>>,
+    ended_in_dead_context: AtomicBool,
+    title: Title,
+    device_text: CString,
     device_bytes: u64,
     /// The least of the device and the limits, at creation.
     first_capacity: u64,
@@ -93,7 +78,7 @@ impl Pool {
     /// Whether this is a GPU pool in a forked child, where not even its lock may be touched.
     #[inline(always)]
     pub fn is_inherited(&self) -> bool {
-        process::inherited_driver() && self.context.is_some()
+        state::inherited_driver() && self.context.is_some()
     }
 
     #[inline(always)]
@@ -103,7 +88,7 @@ impl Pool {
 
     #[cold]
     pub fn why_unusable(&self) -> Error {
-        match process::check_driver() {
+        match state::check_driver() {
             Err(error) if self.is_inherited() => error,
             _ => Error::new(
                 Kind::Internal,
@@ -126,27 +111,16 @@ impl Pool {
     }
 
     pub fn attach(&self, stream: Stream) -> Result<()> {
-        self.books.lock().order.attach(stream)
+        self.books.lock().space.attach(stream)
     }
 
     pub fn detach(&self, stream: Stream) -> Result<()> {
-        let mut books = self.books.lock();
-        books.order.detach(stream)?;
-        books.forget_finished_streams();
-        Ok(())
+        self.books.lock().space.detach(stream)
     }
 }
 
 impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.name {
-            Some(name) => write!(
-                f,
-                "pool \"{}\" on {}",
-                printable(name.as_bytes()),
-                self.device_name
-            ),
-            None => write!(f, "the pool on {}", self.device_name),
-        }
+        self.title.fmt(f)
     }
 }

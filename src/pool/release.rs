@@ -2,10 +2,11 @@
 
 use super::Pool;
 use super::books::Books;
-use super::siblings::Gate;
-use crate::device::memory::{PageSource, SegmentSource, Source};
+use crate::backing::{Backing, PageBacking, SegmentBacking};
 use crate::error::{Error, Result};
-use crate::order::{Identity, LaneId, Outlook};
+use crate::os::poison::Locked;
+use crate::registry::Gate;
+use crate::space::Wait;
 use crate::text::Bytes;
 
 impl Pool {
@@ -16,56 +17,88 @@ impl Pool {
             return Ok((gate, 0));
         }
         let mut books = self.books.lock();
-        let frees_left = books.tracking.frees_left;
-        books.order.next_round();
-        books.recover_all(Identity::Nobody)?;
-        // Giving memory back is no sign that this pool will need to move any.
-        books.tracking.frees_left = frees_left;
-        match &self.source {
-            Source::Segments(source) => {
-                drop(books);
-                self.free_segments(gate, source, bytes)
-            }
-            Source::Pages(source) => {
-                let before = books.stats.reserved.now;
-                let plan = books
-                    .pages
-                    .plan_release(bytes, |fence| books.order.has_passed(fence));
-                let (books, result) = self.carry_out(&gate, books, source, &plan);
+        books.space.recover_idle()?;
+        match &self.backing {
+            Backing::Segments(segments) => self.free_segments(gate, books, segments, bytes),
+            Backing::Pages(pages) => {
+                let (before, plan) = (books.meter.reserved(), books.space.plan_release(bytes));
+                let (books, result) = self.carry_out(&gate, books, pages, &plan);
                 result.map_err(|(error, _)| error)?;
-                Ok((gate, before - books.stats.reserved.now))
+                Ok((gate, before - books.meter.reserved()))
             }
         }
     }
 
+    /// The driver may wait for the device here, so the gate is open meanwhile.
+    fn free_segments(
+        &self,
+        gate: Gate,
+        mut books: Locked<Books>,
+        segments: &SegmentBacking,
+        bytes: u64,
+    ) -> Result<(Gate, u64)> {
+        let chosen = books.space.take_idle_segments(bytes);
+        drop(books);
+        let total = chosen.iter().map(|segment| segment.size()).sum();
+        if total == 0 {
+            return Ok((gate, 0));
+        }
+        let (_alarm, releasing) = (self.books.alarm(), self.registry.begin_release());
+        // A pool that needs no driver goes on in a forked child, which must not catch it halfway.
+        let kept_gate = (!segments.free_may_wait()).then_some(gate);
+        let mut result = Ok(());
+        for segment in chosen {
+            result = result.and_then(|()| segments.free(segment.start));
+            let mut books = self.books.lock();
+            match result {
+                Ok(()) => self.count_returned(&mut books, segment.size()),
+                Err(_) => books.space.put_back(segment),
+            }
+        }
+        drop(releasing);
+        result.map(|()| (kept_gate.unwrap_or_else(|| self.registry.gate()), total))
+    }
+
+    pub(super) fn take_from_siblings(&self, mut gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+        let mut taken = 0;
+        let siblings = if bytes > 0 { self.siblings() } else { vec![] };
+        for sibling in siblings {
+            let given;
+            (gate, given) = sibling.give_to_sibling(gate, bytes.saturating_sub(taken))?;
+            taken += given;
+        }
+        Ok((gate, taken))
+    }
+
     /// `give_back`, for a caller that goes on even if this pool stops.
-    pub(super) fn give_to_sibling(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+    fn give_to_sibling(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
         let given = self.contain(|pool| {
-            pool.books.lock().order.note_want(LaneId::CLEAN);
+            pool.books.lock().space.note_outside_want();
             pool.give_back(gate, bytes)
         });
-        given.unwrap_or_else(|| Ok((self.device.gate(), 0)))
+        given.unwrap_or_else(|| Ok((self.registry.gate(), 0)))
     }
 
     /// Returns `bytes` of this pool's idle segments and the other pools' idle memory. Headroom is
     /// not worth a wait, so while the device is seen to be busy, segments stay.
     pub(super) fn spare_headroom(&self, mut gate: Gate, mut bytes: u64) -> Result<Gate> {
-        let siblings = self.device.siblings(self);
+        let siblings = self.siblings();
         let pools = || {
             [self]
                 .into_iter()
                 .chain(siblings.iter().map(|pool| &**pool))
         };
         let mut is_busy = false;
-        if pools().any(Self::may_wait_to_give_back) {
+        if pools().any(|pool| pool.backing.may_wait()) {
             for pool in pools() {
-                is_busy |= pool.contain(Self::is_busy).unwrap_or(Ok(false))?;
+                let answer = pool.contain(|pool| pool.books.lock().space.is_busy());
+                is_busy |= answer.unwrap_or(Ok(false))?;
             }
         }
         // A pool's own idle pages are in its plan already.
-        let has_pages = matches!(self.source, Source::Pages(_));
+        let has_pages = self.backing.as_pages().is_some();
         for pool in pools().skip(has_pages.into()) {
-            if !(is_busy && pool.may_wait_to_give_back()) {
+            if !(is_busy && pool.backing.may_wait()) {
                 let given;
                 (gate, given) = pool.give_to_sibling(gate, bytes)?;
                 bytes = bytes.saturating_sub(given);
@@ -74,99 +107,54 @@ impl Pool {
         Ok(gate)
     }
 
-    fn is_busy(&self) -> Result<bool> {
-        let order = &mut self.books.lock().order;
-        order.next_round();
-        order.poll_all(LaneId::CLEAN)?;
-        Ok(order.is_lagging())
-    }
-
-    pub(super) fn may_wait_to_give_back(&self) -> bool {
-        matches!(&self.source, Source::Segments(source) if source.free_may_wait())
-    }
-
     /// Says whether the pool now holds at most `keep` bytes.
     pub(super) fn shrink_to(&self, keep: u64) -> Result<bool> {
-        let gate = self.device.gate();
-        let excess = self.books.lock().stats.reserved.now.saturating_sub(keep);
+        let gate = self.registry.gate();
+        let excess = self.books.lock().meter.reserved().saturating_sub(keep);
         let (_gate, given) = self.give_back(gate, excess)?;
         Ok(given >= excess)
     }
 
     pub fn trim(&self, keep: u64) -> Result<()> {
-        self.books.lock().order.notice_reset();
+        self.books.lock().space.notice_reset();
         if !self.shrink_to(keep)? {
             let mut books = self.books.lock();
-            books.order.fence_legacy()?;
-            let events = books.order.queued_events();
+            books.space.fence_legacy()?;
+            let events = books.space.order().queued_events();
             drop(books);
             events.into_iter().try_for_each(|event| event.wait())?;
             // No capture survives a synchronisation, so that comes last.
-            let may_synchronize = self.books.lock().order.expects(Outlook::AnyStream);
+            let may_synchronize = self.books.lock().space.order().expects(Wait::AnyStream);
             if !(may_synchronize && self.shrink_to(keep)?) {
                 self.synchronize_alone()?;
                 self.shrink_to(keep)?;
             }
         }
-        self.books.lock().heap.drop_unused_bins();
+        self.books.lock().space.shrink_tables();
         self.return_empty_ranges(1)
     }
 
     /// Gives up the addresses of ranges with nothing in them, but keeps `keep` ranges.
     pub(super) fn return_empty_ranges(&self, keep: usize) -> Result<()> {
-        let Source::Pages(source) = &self.source else {
+        let Some(pages) = self.backing.as_pages() else {
             return Ok(());
         };
-        let gate = self.device.gate();
-        while self.return_empty_range(&gate, source, keep)? {}
+        let gate = self.registry.gate();
+        while self.return_empty_range(&gate, pages, keep)? {}
         Ok(())
     }
 
-    fn return_empty_range(&self, _: &Gate, source: &dyn PageSource, keep: usize) -> Result<bool> {
-        let mut books = self.books.lock();
-        let unmapped = books
-            .empty_ranges()
-            .filter(|&id| !books.pages.has_mappings(books.heap[id].span()));
-        let smallest = unmapped.min_by_key(|&id| books.heap[id].span().size());
-        let Some(hole) = smallest.filter(|_| books.heap.tops().count() > keep) else {
+    fn return_empty_range(&self, _: &Gate, pages: &PageBacking, keep: usize) -> Result<bool> {
+        let Some(range) = self.books.lock().space.take_empty_range(keep) else {
             return Ok(false);
         };
-        let range = books.heap.remove_range(hole);
-        drop(books);
-        let result = source.unreserve(range);
-        let mut books = self.books.lock();
+        let result = pages.unreserve(range);
+        let space = &mut self.books.lock().space;
         match result {
-            Ok(()) => books.pages.remove_region(range),
-            Err(_) => drop(books.heap.add_range(range)),
+            Ok(()) => space.forget_range(range),
+            Err(_) => space.put_back(range),
         }
         result.map(|()| true)
-    }
-
-    pub(super) fn for_each_sibling(&self, call: impl Fn(&Self) -> Result<()>) -> Result<()> {
-        let siblings = self.device.siblings(self);
-        (siblings.iter()).try_for_each(|pool| pool.contain(&call).unwrap_or(Ok(())))
-    }
-
-    /// Takes back what waits for the device-wide fence, unless a capture is known.
-    pub(super) fn synchronize_alone(&self) -> Result<()> {
-        let is_wanted = self.books.lock().order.expects(Outlook::AnyStream);
-        if is_wanted {
-            self.synchronize()
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(super) fn synchronize(&self) -> Result<()> {
-        let mut books = self.books.lock();
-        let (barrier, tick) = (books.order.barrier()?, books.order.now());
-        drop(books);
-        if barrier.map_or(Ok(false), |barrier| barrier.wait())? {
-            let mut books = self.books.lock();
-            books.order.synchronized(tick);
-            books.order.next_round();
-        }
-        Ok(())
     }
 
     pub fn set_limit(&self, limit: u64) -> Result<()> {
@@ -178,38 +166,26 @@ impl Pool {
                 Bytes(needed)
             ))
         };
-        let gate = self.device.gate();
+        let settle = |books: &mut Books| books.limit.try_settle(limit, books.meter.reserved());
+        let gate = self.registry.gate();
         let mut books = self.books.lock();
-        if books.settle_limit(limit) {
+        if settle(&mut books) {
             return Ok(());
         }
-        books.order.next_round();
-        books.recover_all(Identity::Nobody)?;
-        let needed = books.census().bytes_held_beyond(Outlook::AnyStream);
+        books.space.recover_for_anybody()?;
+        let needed = books.census().bytes_held_beyond(Wait::AnyStream);
         if needed > limit {
             return Err(too_low(needed));
         }
-        // Lowered before the trim, so that no other thread grows the pool again behind it.
-        books.limit = books.limit.min(limit);
+        books.limit.lower_for_now(limit);
         drop((books, gate));
         let trimmed = self.trim(limit);
-        let _gate = self.device.gate();
+        let _gate = self.registry.gate();
         let mut books = self.books.lock();
-        if books.settle_limit(limit) {
+        if settle(&mut books) {
             return Ok(());
         }
-        books.limit = books.settled_limit;
-        trimmed.and(Err(too_low(books.stats.reserved.now)))
-    }
-}
-
-impl Books {
-    /// Makes `limit` the pool's, unless it holds more. To be called with the gate held.
-    fn settle_limit(&mut self, limit: u64) -> bool {
-        let holds = self.stats.reserved.now <= limit;
-        if holds {
-            (self.limit, self.settled_limit) = (limit, limit);
-        }
-        holds
+        books.limit.restore();
+        trimmed.and(Err(too_low(books.meter.reserved())))
     }
 }

@@ -1,27 +1,4 @@
-//! How `memory=` is shared out. Every table's worst case fits at once.
-
-use super::gpu::GpuClock;
-use super::host::HostClock;
-use super::results::Results;
-use super::slots::MOST_SLOTS;
-use crate::report::profile::Slice;
-
-const MIB: usize = 1 << 20;
-pub const LEAST_BYTES: u64 = MIB as u64;
-pub const DEFAULT_BYTES: u64 = 16 * MIB as u64;
-/// More is accepted, and left unused.
-const MOST_BYTES: u64 = 1024 * MIB as u64;
-const SPANS_PER_MIB: usize = 1280;
-const _: () = assert!(SPANS_PER_MIB * (MOST_BYTES as usize / MIB) <= MOST_SLOTS);
-/// Small tables, malloc's rounding, and a query's working copy of an aggregate.
-const SUNDRY_BYTES: usize = 16 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Uses {
-    Host,
-    Gpu,
-    GpuAndKernels,
-}
+//! The sizes of a profiler's tables.
 
 pub struct Budget {
     pub names: usize,
@@ -34,59 +11,4 @@ pub struct Budget {
     /// Lent to CUPTI.
     pub kernel_buffer_bytes: usize,
     pub recent: usize,
-}
-
-impl Budget {
-    pub fn new(bytes: u64, uses: Uses) -> Self {
-        let bytes = bytes.min(MOST_BYTES) as usize;
-        let per_mib = |count: usize| count * bytes / MIB;
-        let (streams, kernel_buffer_bytes) = match uses {
-            Uses::Host => (0, 0),
-            Uses::Gpu => (512, 0),
-            Uses::GpuAndKernels => (32, 96 << 10),
-        };
-        let mut budget = Self {
-            names: per_mib(63),
-            spans: per_mib(SPANS_PER_MIB),
-            spans_per_track: per_mib(544),
-            streams: per_mib(streams),
-            kernel_buffer_bytes: per_mib(kernel_buffer_bytes),
-            recent: 0,
-        };
-        let left = bytes - budget.bytes(uses);
-        budget.recent = per_mib(1024).min(left / size_of::<Slice>());
-        budget
-    }
-
-    fn bytes(&self, uses: Uses) -> usize {
-        let names = self.names + Results::OWN_NAMES;
-        let clock = match uses {
-            Uses::Host => {
-                HostClock::BYTES
-                    + names * HostClock::BYTES_PER_NAME
-                    + self.spans * HostClock::BYTES_PER_SPAN
-            }
-            Uses::Gpu | Uses::GpuAndKernels => GpuClock::bytes(names, self.spans, self.streams),
-        };
-        let results = names * Results::BYTES_PER_NAME + self.recent * size_of::<Slice>();
-        SUNDRY_BYTES + clock + results + self.kernel_buffer_bytes
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_size_holds_its_tables_and_a_useful_ring() {
-        for uses in [Uses::Host, Uses::Gpu, Uses::GpuAndKernels] {
-            for bytes in [LEAST_BYTES, 1_500_000, DEFAULT_BYTES, MOST_BYTES, u64::MAX] {
-                let budget = Budget::new(bytes, uses);
-                assert!(budget.bytes(uses) as u64 <= bytes);
-                assert!(budget.recent >= 256, "{uses:?}, {bytes}: {}", budget.recent);
-            }
-            let budget = Budget::new(DEFAULT_BYTES, uses);
-            assert!(budget.names >= 1000 && budget.spans_per_track >= 8192);
-        }
-    }
 }

@@ -11,16 +11,16 @@ use super::results::Results;
 use super::slots::{self, Handle};
 use super::streams::{READ_AT_ONCE, Streams};
 use super::watch::MemoryWatch;
-use crate::device::captures;
-use crate::device::context::{Context, Entered, release_leftovers};
-use crate::device::driver::is_fatal;
-use crate::device::event::Event;
-use crate::device::graph::ActiveCapture;
-use crate::device::poison::{Locked, Poisonable};
-use crate::device::process;
-use crate::device::stream::{Capture, Stream};
-use crate::device::timing::{self, CAPTURED_EVENT};
+use crate::cuda::captures;
+use crate::cuda::context::{Context, Entered, release_leftovers};
+use crate::cuda::driver::is_fatal;
+use crate::cuda::event::Event;
+use crate::cuda::graph::ActiveCapture;
+use crate::cuda::state;
+use crate::cuda::stream::{Capture, Stream};
+use crate::cuda::timing::{self, CAPTURED_EVENT};
 use crate::error::{Error, Kind, Result};
+use crate::os::poison::{Locked, Poisonable};
 use crate::report::profile::DEFAULT_STREAM;
 
 pub struct GpuClock {
@@ -192,7 +192,7 @@ impl GpuClock {
         streams.recorder.flush(&self.results);
         read.or_else(|error| {
             self.give_up_if_hopeless(&error, &mut streams);
-            process::check_driver().map_or(Ok(()), |()| Err(error))
+            state::check_driver().map_or(Ok(()), |()| Err(error))
         })
     }
 

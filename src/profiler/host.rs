@@ -14,11 +14,11 @@ use super::results::{NameId, Results};
 use super::slots::{Handle, Slots, TABLES};
 use super::thread::Thread;
 use super::watch::MemoryWatch;
-use crate::device::lock::Holdable;
-use crate::device::poison::{Locked, Poisonable};
-use crate::device::process::{self, ForkSafe};
-use crate::device::system::monotonic_ns;
 use crate::error::Result;
+use crate::os::lock::Holdable;
+use crate::os::poison::{Locked, Poisonable};
+use crate::os::process::{self, ForkSafe};
+use crate::os::system::monotonic_ns;
 use crate::report::profile::Memory;
 
 /// What a table starts with, and what its thread can always have.

@@ -9,8 +9,8 @@ use foldhash::quality::FixedState;
 
 use super::results::{KERNEL_PREFIX, OTHER_KERNELS, Results};
 use super::watch::MemoryWatch;
-use crate::device::cupti::{Kernel, Sink};
-use crate::device::poison::Poisonable;
+use crate::cuda::cupti::{Kernel, Sink};
+use crate::os::poison::Poisonable;
 use crate::report::profile::Slice;
 
 pub struct KernelSink {

@@ -7,6 +7,7 @@ mod gpu;
 mod histogram;
 mod host;
 mod kernels;
+mod memory_plan;
 mod nesting;
 mod recorder;
 mod results;
@@ -20,24 +21,25 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use budget::{Budget, Uses};
 use gpu::GpuClock;
 use host::HostClock;
 use kernels::KernelSink;
+use memory_plan::{Uses, share_out};
 use results::Results;
 pub use settings::Settings;
 pub use slots::Handle;
 use watch::MemoryWatch;
 
-use crate::device::context::{Context, release_leftovers};
-use crate::device::cupti::Tracer;
-use crate::device::gpu::Gpu;
-use crate::device::name::DeviceName;
-use crate::device::poison::Poisonable;
-use crate::device::process;
-use crate::device::stream::Stream;
+use crate::cuda::context::{Context, release_leftovers};
+use crate::cuda::cupti::Tracer;
+use crate::cuda::gpu::Gpu;
+use crate::cuda::gpu::find_device;
+use crate::cuda::state;
+use crate::cuda::stream::Stream;
+use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
-use crate::report::profile::{Profile, Source, Timing, Trace};
+use crate::os::poison::Poisonable;
+use crate::report::profile::{EntryKind, Profile, Timing, Trace};
 use crate::text::quoted;
 
 enum Clock {
@@ -63,7 +65,7 @@ impl Profiler {
             Some(_) if settings.kernels => Uses::GpuAndKernels,
             Some(_) => Uses::Gpu,
         };
-        let budget = Budget::new(settings.memory, uses);
+        let budget = share_out(settings.memory, uses);
         let results = Arc::new(Poisonable::new(Results::new(budget.names, budget.recent)));
         let watch = MemoryWatch::new(device, settings.log);
         let (clock, kernels) = match device.gpu() {
@@ -95,12 +97,12 @@ impl Profiler {
     /// halfway through a change. It can be neither used nor dropped.
     #[inline]
     pub fn is_inherited(&self) -> bool {
-        process::inherited_driver() && matches!(self.clock, Clock::Gpu(_))
+        state::inherited_driver() && matches!(self.clock, Clock::Gpu(_))
     }
 
     fn check_usable(&self) -> Result<()> {
         match self.is_inherited() {
-            true => process::check_driver(),
+            true => state::check_driver(),
             false => Ok(()),
         }
     }
@@ -191,7 +193,7 @@ impl Profiler {
         let results = self.settled()?.lock();
         let (entries, mut slices) = (results.entries(), results.recent());
         drop(results);
-        let is_kernel = |entry: u32| entries[entry as usize].source == Source::Kernel;
+        let is_kernel = |entry: u32| entries[entry as usize].source == EntryKind::Kernel;
         let kernels = slices.iter().filter(|slice| is_kernel(slice.entry));
         if let Some(first_ns) = kernels.map(|kernel| kernel.begin_ns).min() {
             let offset_ns = self.kernel_offset()?.unwrap_or(-first_ns);
@@ -220,7 +222,7 @@ fn parse_device(text: &str) -> Result<DeviceName> {
     // Told apart by name, since parsing "pinned" would first ask for a driver.
     let name = text.trim().to_ascii_lowercase();
     if name == "host" || name.starts_with("cuda") {
-        return DeviceName::parse(text);
+        return find_device(text);
     }
     Err(Error::invalid(format_args!(
         "the device {} has no clock; a profiler takes \"cuda\", \"cuda:N\" or \"host\"",

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::nesting::Closed;
 use super::results::{NAME_BYTES, NameId, Names, OTHER_SPANS, Results};
-use crate::device::poison::Poisonable;
-use crate::report::profile::{Memory, Slice, Source};
+use crate::os::poison::Poisonable;
+use crate::report::profile::{EntryKind, Memory, Slice};
 use crate::text::cut;
 
 const BATCH: usize = 64;
@@ -41,7 +41,7 @@ impl Recorder {
         let guess = &mut self.guesses[guess_for(name)];
         let name = cut(name, NAME_BYTES);
         let mut results = results.lock();
-        let Some(id) = results.id(Source::Span, &name) else {
+        let Some(id) = results.id(EntryKind::Span, &name) else {
             return OTHER_SPANS;
         };
         self.ids.insert(results.name(id).clone(), id);

@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 
 use super::aggregate::Aggregate;
 use crate::error::{Error, Result};
-use crate::report::profile::{Entry, Slice, Source, Timing};
+use crate::report::profile::{Entry, EntryKind, Slice, Timing};
 use crate::text::{cut, quoted};
 
 /// Longer names are cut, and end in a hash of the whole.
@@ -18,9 +18,9 @@ pub const KERNEL_PREFIX: &str = "kernel/";
 pub type NameId = u32;
 pub const OTHER_SPANS: NameId = 0;
 pub const OTHER_KERNELS: NameId = 1;
-const OTHERS: [(Source, &str); 2] = [
-    (Source::Span, "(other)"),
-    (Source::Kernel, "kernel/(other)"),
+const OTHERS: [(EntryKind, &str); 2] = [
+    (EntryKind::Span, "(other)"),
+    (EntryKind::Kernel, "kernel/(other)"),
 ];
 
 /// A random seed would be set up under a lock, which a fork could catch held.
@@ -28,14 +28,14 @@ pub type Names = HashMap<Arc<[u8]>, NameId, FixedState>;
 
 struct Named {
     name: Arc<[u8]>,
-    source: Source,
+    source: EntryKind,
     aggregate: Aggregate,
 }
 
 pub struct Results {
     most_names: usize,
     named: Vec<Named>,
-    /// By [`Source`], since a span may bear a kernel's name.
+    /// By [`EntryKind`], since a span may bear a kernel's name.
     ids: [Names; 2],
     /// From the hash of a kernel's symbol, so that it is demangled once.
     symbols: HashMap<u64, NameId, FixedState>,
@@ -79,7 +79,7 @@ impl Results {
         }
     }
 
-    fn insert(&mut self, source: Source, name: &[u8]) -> NameId {
+    fn insert(&mut self, source: EntryKind, name: &[u8]) -> NameId {
         let (id, name) = (self.named.len() as NameId, Arc::<[u8]>::from(name));
         self.ids[source as usize].insert(name.clone(), id);
         self.named.push(Named {
@@ -90,15 +90,15 @@ impl Results {
         id
     }
 
-    fn has_room(&self, source: Source) -> bool {
+    fn has_room(&self, source: EntryKind) -> bool {
         // A program's own spans are few and chosen, so kernels leave some names to them.
-        let kernels = self.ids[Source::Kernel as usize].len();
+        let kernels = self.ids[EntryKind::Kernel as usize].len();
         self.named.len() < self.most_names
-            && (source == Source::Span || kernels < self.most_names - self.most_names / 16)
+            && (source == EntryKind::Span || kernels < self.most_names - self.most_names / 16)
     }
 
     /// The id of a name that has been cut, or nothing if it is new and finds no room.
-    pub fn id(&mut self, source: Source, name: &[u8]) -> Option<NameId> {
+    pub fn id(&mut self, source: EntryKind, name: &[u8]) -> Option<NameId> {
         match self.ids[source as usize].get(name) {
             Some(&id) => Some(id),
             None => self.has_room(source).then(|| self.insert(source, name)),
@@ -109,10 +109,10 @@ impl Results {
         if let Some(&id) = self.symbols.get(&symbol_hash) {
             return id;
         }
-        if !self.has_room(Source::Kernel) {
+        if !self.has_room(EntryKind::Kernel) {
             return OTHER_KERNELS;
         }
-        let id = (self.id(Source::Kernel, &cut(&name(), NAME_BYTES))).unwrap_or(OTHER_KERNELS);
+        let id = (self.id(EntryKind::Kernel, &cut(&name(), NAME_BYTES))).unwrap_or(OTHER_KERNELS);
         if self.symbols.len() < self.most_names {
             self.symbols.insert(symbol_hash, id);
         }
@@ -153,7 +153,7 @@ impl Results {
         let whole = (prefix.len() > NAME_BYTES).then(|| self.exactly(&cut(prefix, NAME_BYTES)));
         let with_kernels = prefix.starts_with(KERNEL_PREFIX.as_bytes());
         let matching = self.named.iter().filter(|named| {
-            (with_kernels || named.source == Source::Span) && may_start_with(&named.name, prefix)
+            (with_kernels || named.source == EntryKind::Span) && may_start_with(&named.name, prefix)
         });
         whole.flatten().or_else(|| merge(matching)).ok_or_else(|| {
             Error::not_found(format_args!(

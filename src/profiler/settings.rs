@@ -1,11 +1,11 @@
 //! A profiler's options.
 
-use super::budget::{DEFAULT_BYTES, LEAST_BYTES};
-use crate::device::gpu::Gpu;
-use crate::device::host_memory::HostMemory;
-use crate::device::name::DeviceName;
+use super::memory_plan::{DEFAULT_BYTES, LEAST_BYTES};
+use crate::cuda::gpu::Gpu;
+use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 use crate::options::{self, Size};
+use crate::os::host_memory::HostMemory;
 use crate::text::Bytes;
 
 pub struct Settings {

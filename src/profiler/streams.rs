@@ -14,11 +14,11 @@ use super::recorder::Recorder;
 use super::results::{NameId, Results};
 use super::slots::{Handle, Slots};
 use super::thread::Thread;
-use crate::device::context::{Entered, Relaxed};
-use crate::device::event::Event;
-use crate::device::poison::Poisonable;
-use crate::device::stream::Stream;
+use crate::cuda::context::{Entered, Relaxed};
+use crate::cuda::event::Event;
+use crate::cuda::stream::Stream;
 use crate::error::Result;
+use crate::os::poison::Poisonable;
 use crate::report::profile::Memory;
 
 /// A stream is read when this many marks have been queued since the last time.

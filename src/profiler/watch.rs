@@ -1,9 +1,9 @@
 //! The device's memory as spans see it: samples for the trace, and the lines of `log=on`.
 
 use super::results::{NameId, Results};
-use crate::device::name::DeviceName;
-use crate::device::poison::{Locked, Poisonable};
-use crate::device::system::write_stderr;
+use crate::device_name::DeviceName;
+use crate::os::poison::{Locked, Poisonable};
+use crate::os::system::write_stderr;
 use crate::report::profile::Memory;
 use crate::report::profile_text::log_line;
 use crate::stats::{Ledger, ledger};

@@ -6,8 +6,8 @@ use std::fmt::{self, Write};
 use serde_json::Value;
 
 use super::names::text;
-use super::profile::{DEFAULT_STREAM, Memory, Slice, Source, Trace};
-use crate::device::name::DeviceName;
+use super::profile::{DEFAULT_STREAM, EntryKind, Memory, Slice, Trace};
+use crate::device_name::DeviceName;
 
 /// The format's microseconds, written digit by digit: an `f64` loses nanoseconds after 100 days.
 struct Micros(u64);
@@ -50,7 +50,7 @@ pub fn render(trace: &Trace) -> String {
         let source = source(slices[0]);
         // Viewers add the thread id, a second number, to the title.
         let title = match (source, trace.device, slices[0].track) {
-            (Source::Kernel, _, id) => format!("kernels of stream ({id})"),
+            (EntryKind::Kernel, _, id) => format!("kernels of stream ({id})"),
             (_, DeviceName::Host, number) => format!("thread ({number})"),
             (_, _, DEFAULT_STREAM) => "default stream".to_owned(),
             (_, _, id) => format!("stream ({id})"),
@@ -75,7 +75,7 @@ impl Writer {
         Micros(ns.abs_diff(self.origin_ns))
     }
 
-    fn track(&mut self, title: &str, source: Source, slices: &[&Slice], names: &[Value]) {
+    fn track(&mut self, title: &str, source: EntryKind, slices: &[&Slice], names: &[Value]) {
         let (first_tid, mut lanes) = (self.tid + 1, Lanes::default());
         for slice in slices {
             let lane = lanes.place(slice.begin_ns, end_ns(slice));

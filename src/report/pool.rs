@@ -1,45 +1,9 @@
 //! What a pool's reports are made from.
 
-use std::fmt;
-
-use crate::device::name::DeviceName;
-use crate::dtype::Dtype;
-use crate::span::Span;
-use crate::stats::Stats;
-
-/// What the reserved bytes are doing. They add up to them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Parts {
-    pub allocated: u64,
-    pub stranded: u64,
-    pub pending: u64,
-    pub graph: u64,
-    pub idle: u64,
-}
-
-impl Parts {
-    pub fn named(&self) -> [(&'static str, u64); 5] {
-        [
-            ("allocated", self.allocated),
-            ("stranded", self.stranded),
-            ("pending", self.pending),
-            ("graph", self.graph),
-            ("idle", self.idle),
-        ]
-    }
-}
-
-pub struct Shape<'a>(pub Dtype, pub &'a [i64]);
-
-impl fmt::Display for Shape<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 12;
-        match self.1.len() {
-            ..=SHOWN => write!(f, "{} {:?}", self.0.name(), self.1),
-            rank => write!(f, "{} of {rank} dimensions", self.0.name()),
-        }
-    }
-}
+use crate::device_name::DeviceName;
+use crate::dtype::{Dtype, Shape};
+use crate::extent::Extent;
+use crate::stats::{Parts, Stats};
 
 pub struct LiveBlock {
     pub address: u64,
@@ -83,8 +47,8 @@ pub enum Use {
 
 /// Consecutive addresses with memory under them, and the pieces that tile them.
 pub struct Segment {
-    pub span: Span,
-    pub pieces: Vec<(Span, Use)>,
+    pub extent: Extent,
+    pub pieces: Vec<(Extent, Use)>,
 }
 
 pub struct Layout {

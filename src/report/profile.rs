@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use crate::device::name::DeviceName;
+use crate::device_name::DeviceName;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timing {
@@ -21,12 +21,12 @@ pub struct Timing {
 
 /// Kernels run inside spans, so the times of the two are never added up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum EntryKind {
     Span,
     Kernel,
 }
 
-impl Source {
+impl EntryKind {
     pub fn word(self) -> &'static str {
         match self {
             Self::Span => "span",
@@ -37,7 +37,7 @@ impl Source {
 
 pub struct Entry {
     pub name: Arc<[u8]>,
-    pub source: Source,
+    pub source: EntryKind,
     pub timing: Timing,
 }
 
@@ -48,7 +48,7 @@ pub struct Profile {
 
 impl Profile {
     /// The names that have had a span, the longest total first.
-    pub fn sorted(&self, source: Source) -> Vec<&Entry> {
+    pub fn sorted(&self, source: EntryKind) -> Vec<&Entry> {
         let listed = |entry: &&Entry| entry.source == source && entry.timing != Timing::default();
         let mut entries: Vec<_> = self.entries.iter().filter(listed).collect();
         entries.sort_by_key(|entry| (Reverse(entry.timing.total_ns), &entry.name));

@@ -3,10 +3,13 @@
 use serde_json::{Value, json};
 
 use super::names::text;
-use super::profile::{Entry, Profile, Source, sum};
+use super::profile::{Entry, EntryKind, Profile, sum};
 
 pub fn render(profile: &Profile) -> String {
-    let (spans, kernels) = (profile.sorted(Source::Span), profile.sorted(Source::Kernel));
+    let (spans, kernels) = (
+        profile.sorted(EntryKind::Span),
+        profile.sorted(EntryKind::Kernel),
+    );
     let report = json!({
         "device": profile.device.to_string(),
         "total_ns": sum(&spans, |timing| timing.self_ns),

@@ -1,6 +1,6 @@
 //! A profile as Prometheus metrics.
 
-use super::profile::{Profile, Source, Timing};
+use super::profile::{EntryKind, Profile, Timing};
 use super::prometheus::{Kind, Page, label};
 
 const DURATION: &str = "weir_profiler_duration_seconds";
@@ -37,7 +37,7 @@ const FAMILIES: [Family; 4] = [
 
 pub fn render(profile: &Profile) -> String {
     let device = label("device", profile.device.to_string());
-    let entries = [Source::Span, Source::Kernel].map(|source| profile.sorted(source));
+    let entries = [EntryKind::Span, EntryKind::Kernel].map(|source| profile.sorted(source));
     let series: Vec<_> = (entries.iter().flatten())
         .map(|entry| {
             let (kind, name) = (

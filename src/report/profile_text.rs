@@ -1,14 +1,17 @@
 //! A profile as a person reads it.
 
-use super::profile::{Entry, Profile, Source, sum};
+use super::profile::{Entry, EntryKind, Profile, sum};
 use super::table::table;
-use crate::device::name::DeviceName;
+use crate::device_name::DeviceName;
 use crate::stats::Level;
 use crate::text::{Bytes, printable};
 
 pub fn render(profile: &Profile) -> String {
     let device = profile.device;
-    let (spans, kernels) = (profile.sorted(Source::Span), profile.sorted(Source::Kernel));
+    let (spans, kernels) = (
+        profile.sorted(EntryKind::Span),
+        profile.sorted(EntryKind::Kernel),
+    );
     let mut sections = Vec::new();
     if !spans.is_empty() {
         sections.push(section(&format!("Spans on {device}"), &spans));

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::names::text_without;
 use super::pool::{Layout, LiveBlock, Segment, Use};
-use crate::span::Span;
+use crate::extent::Extent;
 
 /// The viewer makes an element for each event. It draws the other blocks from the segments.
 const TRACED_BLOCKS: usize = 10_000;
@@ -89,13 +89,13 @@ fn list(items: impl Iterator<Item = String>) -> String {
 }
 
 fn segment(segment: &Segment, device: u32) -> String {
-    let sum = |size: fn(&(Span, Use)) -> u64| segment.pieces.iter().map(size).sum::<u64>();
+    let sum = |size: fn(&(Extent, Use)) -> u64| segment.pieces.iter().map(size).sum::<u64>();
     let head = json!({
         "device": device,
-        "address": segment.span.start,
-        "total_size": segment.span.size(),
-        "allocated_size": sum(|(span, used)| if let Use::Live(_) = used { span.size() } else { 0 }),
-        "active_size": sum(|(span, used)| if let Use::Free = used { 0 } else { span.size() }),
+        "address": segment.extent.start,
+        "total_size": segment.extent.size(),
+        "allocated_size": sum(|(extent, used)| if let Use::Live(_) = used { extent.size() } else { 0 }),
+        "active_size": sum(|(extent, used)| if let Use::Free = used { 0 } else { extent.size() }),
         "stream": 0,
         "segment_type": "large",
         "segment_pool_id": [0, 0],
@@ -105,7 +105,7 @@ fn segment(segment: &Segment, device: u32) -> String {
         segment
             .pieces
             .iter()
-            .map(|(span, used)| block(*span, used).to_string()),
+            .map(|(extent, used)| block(*extent, used).to_string()),
     );
     format!(
         "{},\"blocks\":{blocks}}}",
@@ -113,18 +113,18 @@ fn segment(segment: &Segment, device: u32) -> String {
     )
 }
 
-fn block(span: Span, used: &Use) -> Value {
+fn block(extent: Extent, used: &Use) -> Value {
     let (state, requested, frames) = match used {
         Use::Live(block) => ("active_allocated", block.bytes, frames(block)),
         Use::Pending => {
             let frames = vec![frame("tag", "(freed, but the device may still use it)")];
-            ("active_pending_free", span.size(), frames)
+            ("active_pending_free", extent.size(), frames)
         }
         Use::Free => ("inactive", 0, Vec::new()),
     };
     json!({
-        "address": span.start,
-        "size": span.size(),
+        "address": extent.start,
+        "size": extent.size(),
         "requested_size": requested,
         "state": state,
         "frames": frames,

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Level;
-use crate::device::name::DeviceName;
+use crate::device_name::DeviceName;
 
 /// A pool that is alone on its device writes under its own lock, and skips the cost of atomic
 /// updates. Whoever else would write must first tell it, under that lock.

@@ -1,8 +1,10 @@
 //! Counters per pool, tag and device: numbers only.
 
 mod ledger;
+mod meter;
 
 pub use ledger::{Ledger, Writers, ledger};
+pub use meter::Meter;
 
 /// A figure and the highest that it has been.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,5 +79,27 @@ impl Stats {
     pub fn reset_peaks(&mut self) {
         self.allocated.reset_peak();
         self.reserved.reset_peak();
+    }
+}
+
+/// What the reserved bytes are doing. They add up to them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Parts {
+    pub allocated: u64,
+    pub stranded: u64,
+    pub pending: u64,
+    pub graph: u64,
+    pub idle: u64,
+}
+
+impl Parts {
+    pub fn named(&self) -> [(&'static str, u64); 5] {
+        [
+            ("allocated", self.allocated),
+            ("stranded", self.stranded),
+            ("pending", self.pending),
+            ("graph", self.graph),
+            ("idle", self.idle),
+        ]
     }
 }

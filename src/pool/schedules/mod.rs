@@ -1,5 +1,5 @@
-//! The lock protocol under `shuttle`: the real pools and locks, on a mock card. Threads may switch
-//! at each lock, unlock and memory call. A deadlock shows as a schedule that never ends.
+//! The lock protocol under `shuttle`: the real pools and locks, on a mock card whose streams lag.
+//! Threads may switch at each lock, unlock and memory call. A deadlock shows as a schedule that never ends.
 
 mod card;
 
@@ -12,14 +12,15 @@ use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{FailurePersistence, MaxSteps, Runner};
 
-use super::{Config, Device, Pool, destroy};
-use crate::device::memory::Source;
-use crate::device::name::DeviceName;
-use crate::device::schedule;
-use crate::device::stream::Stream;
+use super::create::Site;
+use super::{Config, Pool, Wishes, destroy, device_stats};
+use crate::backing::Backing;
+use crate::cuda::stream::Stream;
+use crate::device_name::DeviceName;
 use crate::error::{Kind, Result};
+use crate::extent::{Extent, GRANULE};
+use crate::os::schedule;
 use crate::own_process;
-use crate::span::{GRANULE, Span};
 
 const DEVICE: DeviceName = DeviceName::Cuda(0);
 
@@ -71,32 +72,52 @@ impl Client {
     fn new(card: &Card, is_paged: bool, limit: Option<u64>) -> Self {
         let options = limit.map_or(String::new(), |limit| format!("limit={}", limit * GRANULE));
         let config = Config::read(DeviceName::Virtual, &options).unwrap();
-        let source = match is_paged {
-            true => Source::pages(card.clone()),
-            false => Source::segments(card.clone()),
+        let backing = match is_paged {
+            true => Backing::pages(card.clone()),
+            false => Backing::segments(card.clone()),
         };
-        let capacity = card.state().capacity;
-        let pool = Pool::assemble(DEVICE, capacity, None, source, &config).unwrap();
+        let bytes = card.state().capacity;
+        let site = Site {
+            device: DEVICE,
+            bytes,
+            context: None,
+            streams: Some(card.device().streams()),
+        };
+        let pool = Pool::assemble(site, backing, &config).unwrap();
         let card = card.clone();
         Self { pool, card }
     }
 
-    fn try_take(&self, granules: u64) -> Result<Span> {
+    fn try_take(&self, granules: u64) -> Result<Extent> {
+        self.take_on(granules, Stream::LEGACY, Wishes::default())
+    }
+
+    fn take_on(&self, granules: u64, stream: Stream, wishes: Wishes) -> Result<Extent> {
         let size = granules * GRANULE;
-        let block = Span::at(
-            self.pool.alloc(size, Stream::LEGACY, Default::default())?,
-            size,
-        );
-        self.card.state().note_live(block);
+        let block = Extent::at(self.pool.alloc(size, stream, wishes)?, size);
+        let queue = self.card.device().work(stream).queue;
+        self.card.state().note_live(block, queue);
         Ok(block)
     }
 
-    fn take(&self, granules: u64) -> Span {
+    /// Takes each in turn on `stream`, and frees it on `freer` with a kernel queued on it.
+    fn compute(&self, sizes: &[u64], stream: Stream, freer: Stream) {
+        let mut wishes = Wishes::default();
+        wishes.terms.stays_on_stream = freer == Stream::OWN;
+        for &size in sizes {
+            let block = self.take_on(size, stream, wishes).unwrap();
+            let work = self.card.device().launch(stream);
+            self.card.state().note_dead(block, Some(work));
+            self.pool.free(block.start, freer).unwrap();
+        }
+    }
+
+    fn take(&self, granules: u64) -> Extent {
         self.try_take(granules).unwrap()
     }
 
-    fn give(&self, block: Span) {
-        self.card.state().note_dead(block);
+    fn give(&self, block: Extent) {
+        self.card.state().note_dead(block, None);
         self.pool.free(block.start, Stream::LEGACY).unwrap();
     }
 
@@ -111,7 +132,7 @@ impl Client {
     }
 
     /// Leaves idle pages with aliases, and a live block between their addresses.
-    fn fragment(&self) -> Span {
+    fn fragment(&self) -> Extent {
         let (hole, wall) = (self.take(2), self.take(1));
         self.give(hole);
         self.borrow(&[4]);
@@ -123,12 +144,7 @@ impl Client {
     }
 
     fn destroy(&self) {
-        let books = self.pool.books.lock();
-        books.heap.validate();
-        if books.is_paged {
-            books.pages.validate();
-        }
-        drop(books);
+        self.pool.books.lock().space.validate();
         destroy(Arc::as_ptr(&self.pool)).unwrap();
     }
 }
@@ -137,7 +153,7 @@ impl Client {
 fn finish(card: &Card, clients: &[&Client]) {
     card.state().fails_one_in = None;
     let reserved: u64 = clients.iter().map(|client| client.reserved()).sum();
-    let (device, _) = Device::stats(DEVICE).unwrap();
+    let (device, _) = device_stats(DEVICE).unwrap();
     let used = card.state().used();
     assert_eq!([reserved, device.reserved.now], [used; 2]);
     assert_eq!(device.allocated.now, 0);
@@ -159,6 +175,37 @@ scenario! {
         assert!(client.pool.stats().0.reserved.peak <= 6 * GRANULE);
         client.give(wall);
         finish(&card, &[&client]);
+    }
+}
+
+scenario! {
+    fn streams_of_every_kind_share_a_tight_pool_and_never_meet() {
+        let card = Card::new(64);
+        let client = Client::new(&card, true, Some(7));
+        let [plain, attached, owner] = [16, 32, 48].map(Stream::from_handle);
+        client.pool.attach(attached).unwrap();
+        together(&[
+            &|| client.compute(&[2, 1, 2], Stream::LEGACY, Stream::LEGACY),
+            &|| client.compute(&[1, 2, 2], plain, if coin() { plain } else { Stream::ANY }),
+            &|| client.compute(&[2, 1], attached, attached),
+            &|| client.compute(&[1, 1], owner, Stream::OWN),
+            &|| (0..4).for_each(|pick| (card.device().step(pick), schedule::switch()).0),
+        ]);
+        finish(&card, &[&client]);
+    }
+}
+
+scenario! {
+    fn a_sibling_or_a_trim_takes_no_memory_that_a_kernel_uses() {
+        let card = Card::new(6);
+        let [first, second] = [(); 2].map(|()| Client::new(&card, coin(), None));
+        let [left, right] = [16, 32].map(Stream::from_handle);
+        together(&[
+            &|| first.compute(&[3, 3], left, if coin() { left } else { Stream::OWN }),
+            &|| second.compute(&[1, 3, 2], right, right),
+            &|| first.pool.trim(0).unwrap(),
+        ]);
+        finish(&card, &[&first, &second]);
     }
 }
 

@@ -1,0 +1,134 @@
+//! Reserving ranges of addresses, and taking the steps of a plan.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::holdings::{Extents, Handles};
+use crate::error::Result;
+use crate::extent::{Extent, GRANULE};
+use crate::os::lock::Lock;
+use crate::source::PageSource;
+use crate::space::Step;
+
+/// Addresses reserved for each byte that a pool may hold. Holes cost addresses and no memory.
+const ADDRESS_FACTOR: u64 = 2;
+/// With each so many pools on a device, new ones reserve half as much, down to `MIN_RANGE`.
+const POOLS_PER_HALVING: usize = 8;
+const MIN_RANGE: u64 = 1 << 30;
+
+#[derive(Default)]
+struct Holdings {
+    ranges: Extents,
+    mappings: Extents,
+    pages: Handles,
+}
+
+pub struct PageBacking {
+    source: Box<dyn PageSource>,
+    holdings: Lock<Holdings>,
+    largest_range: AtomicU64,
+}
+
+/// What decides how many addresses are reserved ahead of need.
+pub struct Appetite {
+    /// The most that the pool could ever hold.
+    pub capacity: u64,
+    pub device_bytes: u64,
+    pub pools_on_device: usize,
+}
+
+impl PageBacking {
+    pub(super) fn new(source: Box<dyn PageSource>) -> Self {
+        Self {
+            source,
+            holdings: Lock::default(),
+            largest_range: AtomicU64::new(u64::MAX),
+        }
+    }
+
+    pub fn can_alias(&self) -> bool {
+        self.source.can_alias()
+    }
+
+    pub fn refuses_at_grant(&self) -> bool {
+        self.source.refuses_at_grant()
+    }
+
+    /// Unbounded until a larger one has been refused.
+    pub fn largest_range(&self) -> u64 {
+        self.largest_range.load(Relaxed)
+    }
+
+    pub fn mappings(&self) -> Vec<Extent> {
+        self.holdings.lock().mappings.all()
+    }
+
+    /// At least `size` addresses, and far more if they are to be had.
+    pub fn reserve(&self, size: u64, appetite: Appetite) -> Result<Option<Extent>> {
+        let crowding = (appetite.pools_on_device / POOLS_PER_HALVING).min(32);
+        let ranges = self.holdings.lock().ranges.all();
+        let reserved: u64 = ranges.into_iter().map(Extent::size).sum();
+        let ample = ((ADDRESS_FACTOR * appetite.capacity) >> crowding).max(MIN_RANGE);
+        let ample = ample.max(reserved.min(ADDRESS_FACTOR * appetite.device_bytes));
+        let ample = (ample.min(self.largest_range())).min(self.source.spare_addresses());
+
+        let first = ample.max(size).next_multiple_of(GRANULE);
+        let mut wanted = first;
+        let range = loop {
+            match self.source.reserve(wanted)? {
+                Some(start) => break Extent::at(start, wanted),
+                None if wanted == size => return Ok(None),
+                None => wanted = (1 << (wanted - 1).ilog2()).max(size),
+            }
+        };
+        self.holdings.lock().ranges.add(range);
+        if wanted < first {
+            self.largest_range.store(wanted, Relaxed);
+        }
+        Ok(Some(range))
+    }
+
+    pub fn unreserve(&self, range: Extent) -> Result<()> {
+        self.source.unreserve(range)?;
+        self.holdings.lock().ranges.remove_within(range);
+        Ok(())
+    }
+
+    /// Makes the step's one call. Gives the handle of the page that it made, if it made one.
+    pub fn take(&self, step: Step) -> Result<Option<u64>> {
+        match step {
+            Step::Unmap(run) => self.unmap(run)?,
+            Step::Release { handle, .. } => self.release(handle)?,
+            Step::Create(at) => {
+                let handle = self.source.create(at.size())?;
+                self.holdings.lock().pages.add(handle);
+                return Ok(Some(handle));
+            }
+            Step::Map { handle, at, .. } => {
+                self.source.map(handle, at)?;
+                self.holdings.lock().mappings.add(at);
+            }
+            Step::Grant(run) => self.source.grant(run)?,
+        }
+        Ok(None)
+    }
+
+    fn unmap(&self, run: Extent) -> Result<()> {
+        self.source.unmap(run)?;
+        self.holdings.lock().mappings.remove_within(run);
+        Ok(())
+    }
+
+    fn release(&self, handle: u64) -> Result<()> {
+        self.source.release(handle)?;
+        self.holdings.lock().pages.remove(handle);
+        Ok(())
+    }
+
+    pub(super) fn return_all(&self) -> Result<()> {
+        (self.mappings().into_iter()).try_for_each(|at| self.unmap(at))?;
+        let pages = self.holdings.lock().pages.all();
+        pages.into_iter().try_for_each(|page| self.release(page))?;
+        let ranges = self.holdings.lock().ranges.all();
+        (ranges.into_iter()).try_for_each(|range| self.unreserve(range))
+    }
+}

@@ -1,0 +1,16 @@
+//! The CUDA driver and CUPTI. What this module exports is safe to call.
+
+pub mod barrier;
+mod canary;
+pub mod captures;
+pub mod context;
+pub mod cupti;
+pub mod driver;
+pub mod event;
+pub mod gpu;
+pub mod graph;
+pub mod pages;
+pub mod segments;
+pub mod state;
+pub mod stream;
+pub mod timing;

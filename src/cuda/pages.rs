@@ -1,0 +1,164 @@
+//! GPU memory through CUDA's virtual memory management.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{
+    CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
+    CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1,
+    CUmemAllocationType, CUmemLocation, CUmemLocationType, CUresult,
+};
+
+use super::context::Context;
+use super::driver::{Driver, INVALID_VALUE};
+use super::gpu::Gpu;
+use crate::error::{Error, Kind, Result};
+use crate::extent::{Extent, GRANULE};
+use crate::source::PageSource;
+
+const FUNCTIONS: &[&str] = &[
+    "cuMemGetAllocationGranularity",
+    "cuMemAddressReserve",
+    "cuMemAddressFree",
+    "cuMemCreate",
+    "cuMemRelease",
+    "cuMemMap",
+    "cuMemUnmap",
+    "cuMemSetAccess",
+];
+
+const NOT_PERMITTED: u32 = CUresult::CUDA_ERROR_NOT_PERMITTED as u32;
+const NOT_SUPPORTED: u32 = CUresult::CUDA_ERROR_NOT_SUPPORTED as u32;
+
+/// How drivers say no to virtual memory, virtualised GPUs' and WSL's among them.
+fn is_declined(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        Kind::Refused | Kind::Driver(INVALID_VALUE | NOT_PERMITTED | NOT_SUPPORTED)
+    )
+}
+
+fn location(gpu: Gpu) -> CUmemLocation {
+    CUmemLocation {
+        type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+        id: gpu.device,
+    }
+}
+
+pub struct GpuPages {
+    context: Arc<Context>,
+    access: Vec<CUmemAccessDesc>,
+    /// Network cards may then read the pages directly, as they may `cuMemAlloc`'s.
+    rdma: bool,
+}
+
+impl GpuPages {
+    /// UNAVAILABLE if the driver cannot map.
+    pub fn new(context: &Arc<Context>, peers: bool) -> Result<Self> {
+        let gpu = context.gpu();
+        gpu.driver.require(FUNCTIONS)?;
+        if !gpu.can_map()? {
+            return Err(Error::unavailable(
+                "the GPU has no virtual memory management",
+            ));
+        }
+        let peers = if peers { gpu.peers()? } else { Vec::new() };
+        let read_write = |gpu| CUmemAccessDesc {
+            location: location(gpu),
+            flags: CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        };
+        let rdma = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
+        let pages = Self {
+            context: context.clone(),
+            access: [gpu].into_iter().chain(peers).map(read_write).collect(),
+            rdma: gpu.has(rdma)?,
+        };
+        let minimum = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM as u32;
+        let (mut granularity, properties) = (0, pages.properties());
+        // SAFETY: valid properties, and a place for the result.
+        let asked = pages.call(|cuda| unsafe {
+            cuda.cuMemGetAllocationGranularity(&mut granularity, &properties, minimum)
+        });
+        match asked {
+            Err(error) if is_declined(&error) => Err(Error::unavailable(error)),
+            Err(error) => Err(error),
+            Ok(()) if GRANULE.checked_rem(granularity as u64) == Some(0) => Ok(pages),
+            Ok(()) => Err(Error::unavailable(format_args!(
+                "the GPU maps memory in units of {granularity} bytes, which do not divide 2 MiB"
+            ))),
+        }
+    }
+
+    fn properties(&self) -> CUmemAllocationProp {
+        CUmemAllocationProp {
+            type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            requestedHandleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            location: location(self.context.gpu()),
+            win32HandleMetaData: null_mut(),
+            allocFlags: CUmemAllocationProp_st__bindgen_ty_1 {
+                compressionType: 0,
+                gpuDirectRDMACapable: self.rdma.into(),
+                usage: 0,
+                reserved: [0; 4],
+            },
+        }
+    }
+
+    fn call(&self, call: impl FnOnce(&Driver) -> Result<()>) -> Result<()> {
+        let _relaxed = self.context.enter_relaxed()?;
+        call(self.context.driver())
+    }
+}
+
+impl PageSource for GpuPages {
+    fn can_alias(&self) -> bool {
+        true
+    }
+
+    fn reserve(&self, size: u64) -> Result<Option<u64>> {
+        let (mut start, size, alignment) = (0, size as usize, GRANULE as usize);
+        // SAFETY: a place for the result.
+        let reserve =
+            |cuda: &Driver| unsafe { cuda.cuMemAddressReserve(&mut start, size, alignment, 0, 0) };
+        match self.call(reserve) {
+            Ok(()) => Ok(Some(start)),
+            Err(error) if is_declined(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn unreserve(&self, range: Extent) -> Result<()> {
+        // SAFETY: exactly a reservation, with no mappings.
+        self.call(|cuda| unsafe { cuda.cuMemAddressFree(range.start, range.size() as usize) })
+    }
+
+    fn create(&self, size: u64) -> Result<u64> {
+        let (mut handle, properties) = (0, self.properties());
+        // SAFETY: valid properties, and a place for the result.
+        self.call(|cuda| unsafe { cuda.cuMemCreate(&mut handle, size as usize, &properties, 0) })?;
+        Ok(handle)
+    }
+
+    fn release(&self, handle: u64) -> Result<()> {
+        // SAFETY: a live handle.
+        self.call(|cuda| unsafe { cuda.cuMemRelease(handle) })
+    }
+
+    fn map(&self, handle: u64, at: Extent) -> Result<()> {
+        // SAFETY: all of a live handle, at reserved addresses that have no mapping.
+        self.call(|cuda| unsafe { cuda.cuMemMap(at.start, at.size() as usize, 0, handle, 0) })
+    }
+
+    fn grant(&self, run: Extent) -> Result<()> {
+        let (size, access) = (run.size() as usize, &self.access);
+        // SAFETY: whole mappings, and a list of that length.
+        self.call(|cuda| unsafe {
+            cuda.cuMemSetAccess(run.start, size, access.as_ptr(), access.len())
+        })
+    }
+
+    fn unmap(&self, run: Extent) -> Result<()> {
+        // SAFETY: whole mappings, that no work can touch any more.
+        self.call(|cuda| unsafe { cuda.cuMemUnmap(run.start, run.size() as usize) })
+    }
+}

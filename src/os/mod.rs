@@ -1,0 +1,13 @@
+//! The operating system and the host process. What this module exports is safe to call.
+
+pub mod cancel;
+pub mod host_memory;
+pub mod lock;
+pub mod memcheck;
+pub mod pages;
+pub mod poison;
+pub mod process;
+#[cfg(test)]
+pub mod schedule;
+pub mod system;
+pub mod threads;

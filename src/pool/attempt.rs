@@ -1,0 +1,100 @@
+//! A request, and what it has learnt so far.
+
+use std::time::{Duration, Instant};
+
+use crate::blocks::Label;
+use crate::error::{Error, Kind, Result};
+use crate::explain::{Holders, Refusal};
+use crate::limits::Ceiling;
+use crate::space::{AfterWaiting, Stream, User};
+
+pub struct Request<'a> {
+    pub bytes: u64,
+    /// With rounding.
+    pub size: u64,
+    pub stream: Stream,
+    pub label: Label<'a>,
+    pub user: User,
+    pub wait: Duration,
+}
+
+#[derive(Default)]
+pub struct Attempt {
+    pub waiting_since: Option<Instant>,
+    pub is_out_of_time: bool,
+    pub lacks_addresses: bool,
+    /// The pools have been asked for idle memory, to spare the headroom.
+    pub spared_headroom: bool,
+    pub has_synchronized: bool,
+    pub has_fenced_late: bool,
+    pub ceiling: Ceiling,
+}
+
+/// What one try at growing came to.
+pub enum Growth {
+    Served(u64),
+    /// Something changed, so the request starts over.
+    Again,
+    /// The device refused memory that it had reported free: this many bytes at once.
+    Refused(u64),
+    /// This much idle memory should go first, to leave the headroom alone.
+    Crowded(u64),
+    /// There is room only once idle segments have gone: this many bytes, if the pool has them.
+    Cluttered(u64),
+    /// The device-wide fence would free enough to leave the headroom alone.
+    Unsynchronized,
+    Short(Shortage),
+}
+
+/// Why a request cannot be served now.
+pub struct Shortage {
+    /// The bytes of new memory that it needs at the best place for it, if there is a place.
+    pub lack: Option<u64>,
+    /// None where waiting is known to help.
+    pub details: Option<(AfterWaiting, Holders)>,
+}
+
+/// What a request does next, with no lock held.
+pub enum Next {
+    Return(u64),
+    Wait,
+    /// Fence the legacy stream, in every pool of the device.
+    FenceLate,
+    /// Wait for the device, for this pool or for all of the device's.
+    Synchronize {
+        for_siblings: bool,
+    },
+    Fail(Box<Refusal>),
+}
+
+impl Attempt {
+    pub fn new(request: &Request) -> Self {
+        Self {
+            is_out_of_time: request.wait.is_zero(),
+            ..Self::default()
+        }
+    }
+
+    /// Before the request would fail.
+    pub fn may_synchronize_early(&self, request: &Request) -> bool {
+        !request.user.is_capturing && !self.has_synchronized
+    }
+
+    /// After the handler has made room. The time that was spent waiting stays spent.
+    pub fn start_over(&mut self) {
+        *self = Self {
+            waiting_since: self.waiting_since,
+            is_out_of_time: self.is_out_of_time,
+            ..Self::default()
+        };
+    }
+
+    /// Turns a refusal of `bytes` into something to learn from, for as long as there is more to
+    /// try. Any other error ends the request.
+    pub fn classify(&self, error: Error, bytes: u64) -> Result<Growth> {
+        match error.kind() == Kind::Refused && self.ceiling.is_worth_asking_again() {
+            true => Ok(Growth::Refused(bytes)),
+            false => Err(error),
+        }
+    }
+}

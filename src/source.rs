@@ -1,0 +1,39 @@
+//! Where a pool's memory comes from. Every call here may block, so none is made under a pool's
+//! lock. Extents and handles must be ones that the same object gave out.
+
+use crate::error::Result;
+use crate::extent::Extent;
+
+/// Addresses and memory, to be had separately.
+pub trait PageSource: Send + Sync {
+    /// Whether a page may be mapped at several addresses at once.
+    fn can_alias(&self) -> bool;
+    /// Whether it is `grant`, and not `create`, that finds out if there is memory.
+    fn refuses_at_grant(&self) -> bool {
+        false
+    }
+    /// The most addresses to reserve ahead of need.
+    fn spare_addresses(&self) -> u64 {
+        u64::MAX
+    }
+    /// Addresses aligned to a granule, or `None` if so many are not to be had.
+    fn reserve(&self, size: u64) -> Result<Option<u64>>;
+    fn unreserve(&self, range: Extent) -> Result<()>;
+    /// Returns the new page's handle.
+    fn create(&self, size: u64) -> Result<u64>;
+    fn release(&self, handle: u64) -> Result<()>;
+    fn map(&self, handle: u64, at: Extent) -> Result<()>;
+    /// Makes a run of new mappings usable.
+    fn grant(&self, run: Extent) -> Result<()>;
+    fn unmap(&self, run: Extent) -> Result<()>;
+}
+
+/// Memory that comes with its addresses, and can be neither split nor moved.
+pub trait SegmentSource: Send + Sync {
+    fn allocate(&self, size: u64) -> Result<u64>;
+    fn free(&self, start: u64) -> Result<()>;
+    /// Whether `free` may wait for all the work of the device.
+    fn free_may_wait(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,131 @@
+//! A free that the warm path could not take: which fences it waits for, and where it waits.
+
+use std::cmp::Reverse;
+
+use super::Space;
+use super::heap::{Block, Found, NodeId};
+use super::order::{Fences, Origin, Stream, Wait};
+use crate::error::Result;
+use crate::fence::Fence;
+
+/// A live block, good until the space is next changed.
+#[derive(Clone, Copy)]
+pub struct Live {
+    found: Found,
+    pub block: Block,
+}
+
+/// A free that has its own stream's fences. Dropping it leaves the block live.
+pub struct Free {
+    found: Found,
+    origin: Origin,
+    pub fences: Fences,
+}
+
+impl Space {
+    #[inline]
+    pub fn live(&self, address: u64) -> Option<Live> {
+        let found = self.heap.find(address)?;
+        let block = self.heap[found.id].block()?;
+        Some(Live { found, block })
+    }
+
+    pub fn update(&mut self, live: Live) {
+        self.heap.set_block(live.found.id, live.block);
+    }
+
+    /// `graph` is the fence of the capture that the block was made in.
+    #[inline]
+    pub fn begin_free(&mut self, live: Live, stream: Stream, graph: Option<Fence>) -> Result<Free> {
+        let origin = Origin {
+            extent: self.heap[live.found.id].extent(),
+            owner: live.block.owner,
+            graph,
+        };
+        let fences = self.order.fences(stream, origin)?;
+        if (fences.all()).any(|fence| self.order.wait(fence) == Wait::Graph) {
+            // Idle pages beside the block keep their own fences, and so stay out of the graph's.
+            self.track();
+        }
+        Ok(Free {
+            found: live.found,
+            origin,
+            fences,
+        })
+    }
+
+    /// `other_uses` are a shared block's recorded streams, and the fences of its earlier frees.
+    /// A failure leaves the block live.
+    #[inline]
+    pub fn finish_free(
+        &mut self,
+        free: Free,
+        other_uses: Option<(&[Stream], &[Fence])>,
+    ) -> Result<()> {
+        match (other_uses, free.fences.single()) {
+            (None, Some(fence)) => {
+                let aside = self.heap.set_aside(free.found);
+                self.return_to_heap(aside, fence);
+            }
+            _ => self.free_shared(&free, other_uses.unwrap_or_default())?,
+        }
+        self.order.disown(free.origin.owner);
+        Ok(())
+    }
+
+    fn free_shared(
+        &mut self,
+        free: &Free,
+        (streams, earlier): (&[Stream], &[Fence]),
+    ) -> Result<()> {
+        let (last, graph) = (free.fences.first, free.origin.graph);
+        let mut fences = Vec::from_iter(free.fences.all());
+        for &stream in streams {
+            fences.extend(self.order.fences(stream, free.origin)?.all());
+        }
+        fences.extend(earlier);
+        // One fence for each lane, the latest; the freeing stream's is waited for last.
+        fences.sort_by_key(|f| (f.lane != last.lane, f.lane, Reverse(f.tick)));
+        fences.dedup_by_key(|fence| fence.lane);
+        // Within its own capture the caller orders the free after the allocation. Outside it,
+        // the graph is waited for first, so that not even the capture gets the block again.
+        let graph =
+            graph.filter(|&g| !self.order.has_passed(g) && !self.order.same_capture(g, last));
+        fences.extend(graph);
+        // Not even its own stream can reuse such a block, so its fences are sure to be wanted.
+        if fences.len() > 1 {
+            for &fence in &fences {
+                self.order.record_wanted(fence);
+            }
+        }
+        let aside = self.heap.set_aside(free.found);
+        self.await_fences(aside, fences);
+        Ok(())
+    }
+
+    /// Puts a freed block into the heap, which knows one fence for a hole, or else keeps it
+    /// set aside.
+    pub(super) fn await_fences(&mut self, aside: NodeId, mut fences: Vec<Fence>) {
+        let is_next_a_graph =
+            fences.len() > 1 && self.order.wait(fences[fences.len() - 1]) == Wait::Graph;
+        fences.retain(|&fence| !self.order.has_passed(fence));
+        match fences[..] {
+            [] => self.return_to_heap(aside, Fence::PASSED),
+            [only] if !is_next_a_graph => self.return_to_heap(aside, only),
+            [.., next] => {
+                self.order.wait_for(next, aside.0);
+                self.awaiting_fences.insert(aside, fences);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn return_to_heap(&mut self, aside: NodeId, fence: Fence) {
+        let extent = self.heap[aside].extent();
+        self.order.note_free(extent, fence);
+        let hole = self.heap.free(aside, fence);
+        if self.tracking.is_on() {
+            self.track_free(hole, extent);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Holes changing lanes, once other streams want them.
+
+use super::{Heap, Hole, NodeId, State};
+use crate::extent::Extent;
+use crate::fence::{Fence, LaneId};
+
+impl Heap {
+    /// Makes clean the holes of `lane` up to tick `passed`.
+    pub fn settle(&mut self, lane: LaneId, passed: u64) {
+        let is_done = |hole: Hole| hole.fence.tick <= passed || hole.dirty.is_empty();
+        let holes = self.holes(lane, 0);
+        let done: Vec<_> = holes
+            .filter(|&id| self[id].hole().is_some_and(is_done))
+            .collect();
+        // A merge removes only clean nodes, so the ids that are still to come stay good.
+        for id in done {
+            self.withdraw(id);
+            self.give(id, Hole::CLEAN);
+        }
+    }
+
+    /// Gives each hole of `lane` the fence that `renamed` makes of its own, on another lane.
+    pub fn hand_over(&mut self, lane: LaneId, renamed: impl Fn(Fence) -> Fence) {
+        // A merge removes only other lanes' nodes, so the ids that are still to come stay good.
+        for id in self.holes(lane, 0).collect::<Vec<_>>() {
+            let Hole { fence, dirty } = self.withdraw(id);
+            self.give(
+                id,
+                Hole {
+                    fence: renamed(fence),
+                    dirty,
+                },
+            );
+        }
+    }
+
+    /// Makes clean whatever of the holes of `lane` is not in `unfinished`, which is runs by address
+    /// that do not touch, each with its tick.
+    pub fn narrow(&mut self, lane: LaneId, unfinished: &[(Extent, u64)]) {
+        for id in self.holes(lane, 0).collect::<Vec<_>>() {
+            let dirty = self[id].hole().expect("a hole").dirty;
+            let first = unfinished.partition_point(|(run, _)| run.end <= dirty.start);
+            let parts = unfinished[first..]
+                .iter()
+                .map(|&(run, tick)| (run.overlap(dirty), tick));
+            self.keep_only(id, parts.take_while(|(part, _)| !part.is_empty()));
+        }
+    }
+
+    /// Cuts the clean ends off a hole, and leaves them to everybody.
+    pub fn shed(&mut self, id: NodeId) {
+        let hole = self[id].hole().expect("a hole");
+        let dirty = Some((hole.dirty, hole.fence.tick)).filter(|(dirty, _)| !dirty.is_empty());
+        self.keep_only(id, dirty.into_iter());
+    }
+
+    /// Leaves the hole's lane only `parts` of it, by address and with their ticks.
+    fn keep_only(&mut self, id: NodeId, parts: impl Iterator<Item = (Extent, u64)>) {
+        let lane = self.withdraw(id).fence.lane;
+        // Set aside for now, so that no piece merges with what is still to be cut.
+        self.nodes[id].state = State::SetAside;
+        for (dirty, tick) in parts {
+            if dirty.start > self[id].start {
+                let gap = self.split_front(id, dirty.start);
+                self.give(gap, Hole::CLEAN);
+            }
+            let is_last = dirty.end == self[id].extent().end;
+            let part = if is_last {
+                id
+            } else {
+                self.split_front(id, dirty.end)
+            };
+            let fence = Fence { lane, tick };
+            self.enter(part, Hole { fence, dirty });
+            if is_last {
+                return;
+            }
+        }
+        self.give(id, Hole::CLEAN);
+    }
+
+    /// Cuts a set-aside node at `end`, and returns the front.
+    fn split_front(&mut self, id: NodeId, end: u64) -> NodeId {
+        let front = Extent {
+            end,
+            ..self[id].extent()
+        };
+        self.nodes[id].start = end;
+        self.nodes[id].size -= front.size();
+        self.add_before(id, front, State::SetAside)
+    }
+
+    /// Lets each hole of `lane` swallow the clean holes that have appeared beside it, if any has.
+    pub fn gather(&mut self, lane: LaneId) -> bool {
+        if lane == LaneId::CLEAN || self.bins[0].is_empty() {
+            return false;
+        }
+        let beside_clean = |&id: &NodeId| {
+            let neighbours = [self[id].prev, self[id].next];
+            neighbours
+                .iter()
+                .any(|&n| self[n].is_open_to(LaneId::CLEAN))
+        };
+        let growing = self.holes(lane, 0).filter(beside_clean);
+        let mut growing: Vec<_> = growing.map(|id| (self[id].start, id)).collect();
+        // From the lowest up, so that a hole that an earlier one swallowed is known by its address.
+        growing.sort_unstable();
+        let mut last = (NodeId::NONE, Extent::EMPTY);
+        for (start, id) in growing {
+            let id = if start < last.1.end { last.0 } else { id };
+            self.merge_again(id);
+            last = (id, self[id].extent());
+        }
+        last.0 != NodeId::NONE
+    }
+}

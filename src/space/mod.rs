@@ -1,0 +1,141 @@
+//! Which addresses and pages a stream may have now. The [`heap`] has the addresses, [`pages`] the
+//! memory under them, and [`order`] knows which frees the device has got past. This module keeps
+//! the three in step. It makes no memory call: it hands out plans, and is told what was done.
+//!
+//! Invariants, checked by `validate` with those of the three parts:
+//! - a live block has ready pages under it;
+//! - a hole or a set-aside block whose fence has not passed has a listed lane, so it will be seen;
+//! - while idle tracking is complete, no page that lies wholly in a hole is ready.
+#![forbid(unsafe_code)]
+
+mod census;
+mod frees;
+mod heap;
+mod idle;
+mod order;
+mod pages;
+mod placing;
+mod ranges;
+mod recover;
+mod streams;
+#[cfg(test)]
+mod validate;
+
+pub use census::{AfterWaiting, Census, Piece};
+pub use frees::Live;
+pub use heap::Block;
+use heap::{Heap, NodeId};
+use idle::IdleTracking;
+use order::Identity;
+#[cfg(test)]
+pub use order::model;
+pub use order::{CudaStreams, Fences, Memory, Order, Stream, Streams, Terms, User, Wait, Waits};
+use pages::Pages;
+pub use pages::{Plan, Step, Supply};
+pub use placing::Placing;
+
+use crate::Map;
+use crate::extent::Extent;
+use crate::fence::Fence;
+
+pub struct Space {
+    heap: Heap,
+    pages: Pages,
+    order: Order,
+    /// Whether memory comes in pages, not segments.
+    is_paged: bool,
+    /// One less than the blocks' alignment.
+    alignment_mask: u64,
+    tracking: IdleTracking,
+    /// Freed blocks that wait for several fences: those still to pass, the next last.
+    awaiting_fences: Map<NodeId, Vec<Fence>>,
+    /// Listed lanes at which a free looks for streams to forget.
+    sweep_at: usize,
+    /// The pool's clock when a request last searched the other lanes.
+    searched_at: u64,
+}
+
+/// Addresses that have been set aside for a request, with ready pages under them.
+#[must_use]
+pub struct Claim(NodeId);
+
+impl Space {
+    pub fn new(order: Order, is_paged: bool, alignment: u64) -> Self {
+        Self {
+            heap: Heap::new(),
+            pages: match is_paged {
+                true => Pages::new(),
+                false => Pages::always_ready(),
+            },
+            order,
+            is_paged,
+            alignment_mask: alignment - 1,
+            tracking: IdleTracking::default(),
+            awaiting_fences: Map::default(),
+            sweep_at: 0,
+            searched_at: 0,
+        }
+    }
+
+    pub fn is_paged(&self) -> bool {
+        self.is_paged
+    }
+
+    /// The addresses that `bytes`, from 1 to about `isize::MAX`, take up.
+    #[inline(always)]
+    pub fn aligned(&self, bytes: u64) -> u64 {
+        ((bytes - 1) | self.alignment_mask) + 1
+    }
+
+    /// Serves a request with no label, on a stream that needs no driver call, from ready memory.
+    #[inline(always)]
+    pub fn try_take(&mut self, bytes: u64, stream: Stream, terms: Terms) -> Option<u64> {
+        let (lane, owner) = self.order.warm_user(stream, terms)?;
+        let block = Block {
+            requested: bytes,
+            owner,
+            ..Block::default()
+        };
+        let size = self.aligned(bytes);
+        let is_ready = |extent| self.pages.is_ready(extent);
+        let start = self.heap.try_take(size, lane, block, is_ready)?;
+        self.order.note_taken(lane, owner, size);
+        Some(start)
+    }
+
+    /// Frees a block with no label and one holder, on a stream that needs no driver call.
+    #[inline(always)]
+    pub fn try_free(&mut self, address: u64, stream: Stream) -> Option<Block> {
+        let freer = self.order.warm_freer(stream)?;
+        if self.tracking.is_on() {
+            return None;
+        }
+        let block = self.heap.try_free(address, |block, extent, lanes| {
+            (block.tag | block.tensor | block.sharing == 0).then_some(())?;
+            let lane = self.order.warm_lane(stream, freer, block.owner)?;
+            (lane.index() < lanes).then(|| self.order.try_stamp(lane, extent))?
+        })?;
+        self.order.disown(block.owner);
+        Some(block)
+    }
+
+    /// Makes the claim a live block, and gives its address.
+    #[inline]
+    pub fn commit(&mut self, claim: Claim, block: Block) -> u64 {
+        let start = self.heap[claim.0].extent().start;
+        self.heap.commit(claim.0, block);
+        start
+    }
+
+    /// The live blocks, with their addresses.
+    pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
+        self.heap.blocks()
+    }
+
+    /// The best fit of `size` for `user`, and its front, whatever lies under it.
+    #[inline]
+    fn best_fit(&self, size: u64, user: Identity) -> Option<(NodeId, Extent)> {
+        let hole = self.heap.best_fit(size, self.order.lane_of(user))?;
+        Some((hole, Extent::at(self.heap[hole].extent().start, size)))
+    }
+}

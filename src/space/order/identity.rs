@@ -1,0 +1,33 @@
+//! What a stream is, as opposed to what its handle happens to be.
+
+use crate::fence::OwnerId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Identity {
+    /// Has no memory of its own to reuse.
+    Nobody,
+    Legacy,
+    Stream(u64),
+    /// A default stream of another context than the pool's.
+    Default {
+        context: u64,
+        stream: u64,
+    },
+    /// A stream or a capture, as the owner of the blocks that it has made.
+    Owner(OwnerId),
+    /// A capturing stream cannot be asked for its id. `thread` tells per-thread streams apart.
+    Capturing {
+        capture: u64,
+        handle: usize,
+        thread: usize,
+    },
+}
+
+impl Identity {
+    pub fn capture(self) -> Option<u64> {
+        match self {
+            Self::Capturing { capture, .. } => Some(capture),
+            _ => None,
+        }
+    }
+}

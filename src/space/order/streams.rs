@@ -1,0 +1,305 @@
+//! Who a caller's stream is, and which fences a free on it waits for.
+
+use super::contexts::Null;
+use super::driver::{Stream, is_fatal};
+use super::identity::Identity;
+use super::lane::LaneKind;
+use super::{ANY, ORPHANS, Order, Terms};
+use crate::error::{Error, Result};
+use crate::extent::Extent;
+use crate::fence::{Fence, LaneId, OwnerId};
+
+/// Who a new block is for.
+#[derive(Clone, Copy)]
+pub struct User {
+    /// Whose frees it may reuse at once.
+    pub identity: Identity,
+    /// Counts the request among its blocks, until `Order::disown`.
+    pub owner: OwnerId,
+    pub is_capturing: bool,
+    /// The fence that keeps the block for a graph, whoever frees it, unless its owner does that.
+    pub graph: Option<Fence>,
+}
+
+/// What a free needs to know of its block.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub extent: Extent,
+    pub owner: OwnerId,
+    pub graph: Option<Fence>,
+}
+
+/// All of them have to pass, but the first's lane may have the block once the others have.
+#[derive(Clone, Copy)]
+pub struct Fences {
+    pub first: Fence,
+    pub more: [Option<Fence>; 2],
+}
+
+impl Fences {
+    pub fn single(self) -> Option<Fence> {
+        matches!(self.more, [None, None]).then_some(self.first)
+    }
+
+    pub fn all(self) -> impl Iterator<Item = Fence> {
+        [self.first]
+            .into_iter()
+            .chain(self.more.into_iter().flatten())
+    }
+}
+
+impl Order {
+    /// The stream that the caller means, and who that is.
+    #[inline]
+    fn resolve(&mut self, stream: Stream) -> Result<(Stream, Identity)> {
+        let stream = match stream {
+            Stream::ANY | Stream::OWN => {
+                // So that the device-wide fence covers the caller's context.
+                self.is_thread_elsewhere()?;
+                return Ok((stream, Identity::Nobody));
+            }
+            _ if stream.is_default() => self.meaning_of(stream)?,
+            _ => stream,
+        };
+        match stream {
+            Stream::LEGACY => Ok((stream, Identity::Legacy)),
+            _ => Ok((stream, self.driver.streams().identify(stream)?)),
+        }
+    }
+
+    /// A fence that passes when the graph is gone which `stream`, as `identity`, is capturing.
+    #[cold]
+    fn graph_fence(&mut self, stream: Stream, identity: Identity) -> Result<Option<Fence>> {
+        let lane = match self.by_identity.get(&identity) {
+            Some(&lane) => Some(lane),
+            None => (self.driver.streams().watch_graph(stream)?)
+                .map(|life| self.add_lane(identity, LaneKind::Graph(life))),
+        };
+        Ok(lane.map(|lane| self.stamp(lane)))
+    }
+
+    #[inline]
+    pub fn user(&mut self, stream: Stream, terms: Terms) -> Result<User> {
+        let (known, is_owned) = (self.known(stream), self.is_owned(terms));
+        let steady = (is_owned && (terms.is_vouched || known.is_some()))
+            .then(|| self.owners.steady(stream))
+            .flatten();
+        if let Some(owner) = steady {
+            return Ok(self.user_of(owner, false));
+        }
+        let (meant, identity) = match known {
+            Some(lane) => (stream, self.lanes[lane.index()].identity),
+            None => self.resolve_user(stream, terms)?,
+        };
+        let is_capturing = identity.capture().is_some();
+        let owner = match is_owned && !self.ignores_streams() {
+            true => self.owner_for(meant, identity)?,
+            false => OwnerId::NONE,
+        };
+        if is_owned && meant == stream && (terms.is_vouched || self.known(stream).is_some()) {
+            self.make_steady(stream, owner);
+        }
+        let graph = match is_capturing && self.owners.stream(owner) != identity {
+            true => self.graph_fence(meant, identity)?,
+            false => None,
+        };
+        let mut user = User {
+            graph,
+            ..self.user_of(owner, is_capturing)
+        };
+        if owner == OwnerId::NONE && !self.host_writes {
+            user.identity = identity;
+        }
+        Ok(user)
+    }
+
+    #[inline]
+    fn resolve_user(&mut self, stream: Stream, terms: Terms) -> Result<(Stream, Identity)> {
+        if stream == Stream::OWN {
+            return Err(Error::invalid(
+                "WEIR_STREAM_OWN is for frees; name the stream that will use the block",
+            ));
+        }
+        // A reset frees pinned and plain memory, and these calls ask the driver anyway.
+        if self.null == Null::Gone || self.dies_at_reset {
+            self.check_not_reset()?;
+        }
+        match stream == Stream::LEGACY && terms.is_vouched && !self.host_writes {
+            true => Ok((stream, Identity::Legacy)),
+            false => self.resolve(stream),
+        }
+    }
+
+    #[inline]
+    fn user_of(&mut self, owner: OwnerId, is_capturing: bool) -> User {
+        if owner != OwnerId::NONE {
+            self.owners.add_block(owner);
+        }
+        User {
+            identity: Identity::Owner(owner),
+            owner,
+            is_capturing,
+            graph: None,
+        }
+    }
+
+    /// A request has failed, or a block's life has ended.
+    #[inline]
+    pub fn disown(&mut self, owner: OwnerId) {
+        if owner != OwnerId::NONE {
+            self.owners.remove_block(owner);
+        }
+    }
+
+    /// What a block waits for when it is freed on `stream`, or was also used there.
+    #[inline]
+    pub fn fences(&mut self, stream: Stream, origin: Origin) -> Result<Fences> {
+        let more = match self.stream_fences(stream, origin) {
+            Ok(fences) => fences,
+            // Frees succeed in a dead context. Should it ever come back, a sync will tell.
+            Err(error) if is_fatal(&error) => [Some(self.any_stream_fence(origin)), None],
+            Err(error) => return Err(error),
+        };
+        if origin.owner == OwnerId::NONE {
+            let first = more[0].expect("a block with no owner has its stream's fence");
+            return Ok(Fences {
+                first,
+                more: [more[1], None],
+            });
+        }
+        let first = match self.owners.lane(origin.owner) {
+            ANY => self.any_stream_fence(origin),
+            lane => {
+                self.orphaned_bytes += if lane == ORPHANS {
+                    origin.extent.size()
+                } else {
+                    0
+                };
+                self.stamp(lane)
+            }
+        };
+        Ok(Fences { first, more })
+    }
+
+    fn any_stream_fence(&mut self, origin: Origin) -> Fence {
+        self.unsynchronized += origin.extent.size();
+        self.stamp(ANY)
+    }
+
+    /// None where the block's owner does for them.
+    #[inline]
+    fn stream_fences(&mut self, stream: Stream, origin: Origin) -> Result<[Option<Fence>; 2]> {
+        let is_owned = origin.owner != OwnerId::NONE;
+        let (meant, identity) = match self.known(stream) {
+            Some(lane) if !is_owned => return Ok([Some(self.lazy_fence(lane, origin)), None]),
+            Some(lane) => (stream, self.lanes[lane.index()].identity),
+            None if is_owned && stream == Stream::OWN => return Ok([None; 2]),
+            None if self.null == Null::Gone => (stream, Identity::Nobody),
+            None => self.resolve(stream)?,
+        };
+        if is_owned && identity != Identity::Nobody && identity == self.owners.stream(origin.owner)
+        {
+            return Ok([None; 2]);
+        }
+        let [first, second] = self.fences_on(meant, identity, origin)?;
+        if meant == stream || second.is_some() {
+            return Ok([first, second]);
+        }
+        // The block may have been used before the caller changed to this context.
+        let at_home = match stream {
+            Stream::LEGACY => Identity::Legacy,
+            _ => self.driver.streams().identify(stream)?,
+        };
+        match self.fences_on(stream, at_home, origin)? {
+            [at_home, None] => Ok([first, at_home]),
+            // The device-wide fence covers the first too.
+            both => Ok(both),
+        }
+    }
+
+    #[inline]
+    fn fences_on(
+        &mut self,
+        stream: Stream,
+        identity: Identity,
+        origin: Origin,
+    ) -> Result<[Option<Fence>; 2]> {
+        let fence = match identity {
+            Identity::Legacy => self.lazy_fence(self.legacy.lane, origin),
+            Identity::Stream(_) | Identity::Default { .. } => {
+                self.record(stream, identity, origin)?
+            }
+            Identity::Capturing { capture, .. } => {
+                let graph = self.graph_fence(stream, identity)?;
+                if graph.is_some() && self.capture_that_made(origin) == Some(capture) {
+                    return Ok([graph, None]);
+                }
+                // An older block is no scratch: each replay must find it as it is. And work from
+                // before the capture may use it, which no event can now be recorded behind.
+                return Ok([Some(self.any_stream_fence(origin)), graph]);
+            }
+            Identity::Nobody | Identity::Owner(_) => self.any_stream_fence(origin),
+        };
+        Ok([Some(fence), None])
+    }
+
+    fn capture_that_made(&self, origin: Origin) -> Option<u64> {
+        match origin.graph.filter(|&graph| !self.has_passed(graph)) {
+            Some(graph) => self.lanes[graph.lane.index()].identity.capture(),
+            None => self.owners.stream(origin.owner).capture(),
+        }
+    }
+
+    #[inline]
+    fn lazy_fence(&mut self, lane: LaneId, origin: Origin) -> Fence {
+        let fence = self.stamp(lane);
+        if lane == self.legacy.lane
+            && !self.ignores_streams()
+            && self.legacy.count_free(origin.extent)
+        {
+            // A failure loses nothing: a later call records, or reports it.
+            let _ = self.fence_legacy();
+        }
+        fence
+    }
+
+    /// Records an event at once, since the stream may be gone by the next call.
+    #[inline]
+    fn record(&mut self, stream: Stream, identity: Identity, origin: Origin) -> Result<Fence> {
+        let id = self.stream_lane(stream, identity)?;
+        let lane = &mut self.lanes[id.index()];
+        match lane.record(
+            stream,
+            self.clock + 1,
+            origin.extent.size(),
+            &mut self.spares,
+        ) {
+            Ok(()) => Ok(self.stamp(id)),
+            Err(error) if self.driver.streams().takes_no_events(stream, &error)? => {
+                Ok(self.any_stream_fence(origin))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    #[inline]
+    pub(super) fn stream_lane(&mut self, stream: Stream, identity: Identity) -> Result<LaneId> {
+        if let Some(&lane) = self.by_identity.get(&identity) {
+            return Ok(lane);
+        }
+        let context = self.meet(stream, false)?;
+        if let Identity::Stream(id) = identity {
+            self.returns.admit(id);
+        }
+        let lane = self.add_lane(identity, LaneKind::Eager(context));
+        // Listed at once, so that it is retired even if nothing is ever freed on it.
+        self.list(lane);
+        Ok(lane)
+    }
+
+    /// Whether both fences are of the same capture.
+    pub fn same_capture(&self, a: Fence, b: Fence) -> bool {
+        let capture = |fence: Fence| self.lanes[fence.lane.index()].identity.capture();
+        capture(a).is_some() && capture(a) == capture(b)
+    }
+}

@@ -1,0 +1,354 @@
+//! Which page of memory backs an address. This module only keeps the books and makes plans; the
+//! pool calls the driver, and reports each call that worked.
+//!
+//! A page may be mapped at several addresses, but it serves at one, its home. The others are
+//! aliases, kept so that the page can go back to them without a driver call. A page leaves home
+//! only once its fence has passed, so no work can touch an alias, and one may go at any time.
+//!
+//! Invariants, checked by `validate`:
+//! - a mapping is aligned to its size within its region, and mappings never overlap;
+//! - a granule is ready exactly when it is the home of a page that is not idle;
+//! - a page without a home is idle, and its fence has passed.
+#![forbid(unsafe_code)]
+
+mod plan;
+mod region;
+#[cfg(test)]
+mod tests;
+
+pub use plan::{Plan, Step, Supply};
+use region::Region;
+use slab::Slab;
+
+use crate::extent::Extent;
+use crate::fence::Fence;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PageId(u32);
+
+/// A page that no block lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Idle {
+    pub fence: Fence,
+    /// The pool's clock when it fell idle.
+    pub since: u64,
+}
+
+struct Page {
+    handle: u64,
+    size: u64,
+    home: Option<u64>,
+    aliases: Vec<u64>,
+    idle: Option<Idle>,
+}
+
+impl Page {
+    fn mappings(&self) -> impl Iterator<Item = Extent> {
+        let starts = self.home.iter().chain(&self.aliases);
+        starts.map(|&start| Extent::at(start, self.size))
+    }
+
+    fn can_move(&self, passed: &impl Fn(Fence) -> bool) -> bool {
+        self.idle.is_some_and(|idle| passed(idle.fence))
+    }
+}
+
+/// Why `make_ready` could not make an extent ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NotReady {
+    /// A page would come back to an alias, once this has passed.
+    Until(Fence),
+    NeedsPlan,
+}
+
+pub struct Pages {
+    /// By address.
+    regions: Vec<Region>,
+    pages: Slab<Page>,
+    /// Addresses known to be ready, so that most requests need not look at the regions.
+    warm: Extent,
+    /// Mappings that have not been granted access.
+    inaccessible: Vec<u64>,
+    /// A plan is being carried out. It counts on aliases and homeless pages staying as they are.
+    planned: bool,
+}
+
+impl Pages {
+    pub fn new() -> Self {
+        Self {
+            regions: Vec::new(),
+            pages: Slab::new(),
+            warm: Extent::EMPTY,
+            inaccessible: Vec::new(),
+            planned: false,
+        }
+    }
+
+    /// For memory that comes with its addresses: there are no pages, and everything is ready.
+    pub fn always_ready() -> Self {
+        Self {
+            warm: Extent::at(0, u64::MAX),
+            ..Self::new()
+        }
+    }
+
+    pub fn add_region(&mut self, extent: Extent) {
+        let at = self
+            .regions
+            .partition_point(|region| region.extent < extent);
+        self.regions.insert(at, Region::new(extent));
+    }
+
+    /// It must have no mappings.
+    pub fn remove_region(&mut self, extent: Extent) {
+        self.regions.retain(|region| region.extent != extent);
+    }
+
+    pub fn has_mappings(&self, extent: Extent) -> bool {
+        self.mappings(extent).next().is_some()
+    }
+
+    fn region_index(&self, address: u64) -> usize {
+        self.regions
+            .partition_point(|region| region.extent.end <= address)
+    }
+
+    fn region(&self, address: u64) -> &Region {
+        &self.regions[self.region_index(address)]
+    }
+
+    fn region_mut(&mut self, address: u64) -> &mut Region {
+        let index = self.region_index(address);
+        &mut self.regions[index]
+    }
+
+    fn page(&self, id: PageId) -> &Page {
+        &self.pages[id.0 as usize]
+    }
+
+    fn page_mut(&mut self, id: PageId) -> &mut Page {
+        &mut self.pages[id.0 as usize]
+    }
+
+    /// The first mapping that `extent` touches.
+    fn first_mapping(&self, extent: Extent) -> Option<(PageId, Extent)> {
+        if extent.is_empty() {
+            return None;
+        }
+        let region = self.region(extent.start);
+        let (id, address) = region.first_page(extent)?;
+        Some((id, region.slot(address, self.page(id).size)))
+    }
+
+    /// The mappings that `extent` touches, by address.
+    fn mappings(&self, extent: Extent) -> impl Iterator<Item = (PageId, Extent)> {
+        std::iter::successors(self.first_mapping(extent), move |(_, last)| {
+            self.first_mapping(Extent {
+                start: last.end,
+                ..extent
+            })
+        })
+    }
+
+    /// Whether a block may be put at `extent` with nothing else done.
+    #[inline(always)]
+    pub fn is_ready(&self, extent: Extent) -> bool {
+        self.warm.covers(extent) || self.is_ready_in_region(extent)
+    }
+
+    fn is_ready_in_region(&self, extent: Extent) -> bool {
+        self.region(extent.start).is_ready(extent)
+    }
+
+    /// Makes `extent` ready without the driver, from idle pages that are at home there or have an
+    /// alias there. Changes nothing if it cannot.
+    pub fn make_ready(
+        &mut self,
+        extent: Extent,
+        passed: impl Fn(Fence) -> bool,
+    ) -> Result<(), NotReady> {
+        let (mut covered, mut outcome) = (extent.start, Ok(()));
+        for (id, mapping) in self.mappings(extent) {
+            let page = self.page(id);
+            if mapping.start > covered {
+                break;
+            }
+            covered = mapping.end;
+            if page.home == Some(mapping.start) {
+                continue;
+            }
+            let wanted_twice = page
+                .mappings()
+                .any(|m| m != mapping && !m.overlap(extent).is_empty());
+            let is_fixed = self.planned || self.inaccessible.contains(&mapping.start);
+            match page.idle {
+                Some(idle) if !wanted_twice && !is_fixed => {
+                    if !passed(idle.fence) {
+                        outcome = Err(NotReady::Until(idle.fence));
+                    }
+                }
+                _ => return Err(NotReady::NeedsPlan),
+            }
+        }
+        if covered < extent.end {
+            return Err(NotReady::NeedsPlan);
+        }
+        outcome?;
+        let mut rest = extent;
+        while let Some((id, mapping)) = self.first_mapping(rest) {
+            self.serve_at(id, mapping);
+            rest.start = mapping.end;
+        }
+        Ok(())
+    }
+
+    fn serve_at(&mut self, id: PageId, mapping: Extent) {
+        let page = self.page_mut(id);
+        if page.idle.take().is_none() {
+            return;
+        }
+        if page.home != Some(mapping.start) {
+            page.aliases.retain(|&alias| alias != mapping.start);
+            page.aliases.extend(page.home.replace(mapping.start));
+        }
+        self.region_mut(mapping.start).set_ready(mapping, true);
+        if self.warm.is_empty() {
+            self.warm = mapping;
+        } else if self.warm.end == mapping.start {
+            self.warm.end = self.region(mapping.start).ready_until(mapping.end);
+        }
+    }
+
+    /// Marks idle the pages that touch `changed` and lie wholly in `hole`. Says if there were any.
+    pub fn mark_idle(
+        &mut self,
+        hole: Extent,
+        changed: Extent,
+        idle: impl Fn(Extent) -> Idle,
+    ) -> bool {
+        let (mut rest, mut any) = (changed, false);
+        while let Some((id, mapping)) = self.first_mapping(rest) {
+            rest.start = mapping.end;
+            let page = self.page_mut(id);
+            if page.idle.is_none() && page.home == Some(mapping.start) && hole.covers(mapping) {
+                page.idle = Some(idle(mapping));
+                self.region_mut(mapping.start).set_ready(mapping, false);
+                if self.warm.covers(mapping) {
+                    self.warm.end = mapping.start;
+                }
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Whether `extent` lies on pages that are at home there and could not serve anywhere else. At
+    /// its ends, where it shares granules, any page will do.
+    pub fn is_on_fixed_pages(&self, extent: Extent, passed: impl Fn(Fence) -> bool) -> bool {
+        let inside = extent.whole_granules();
+        let mut covered = inside.start;
+        self.mappings(inside).all(|(id, mapping)| {
+            let page = self.page(id);
+            std::mem::replace(&mut covered, mapping.end) >= mapping.start
+                && page.home == Some(mapping.start)
+                && !page.can_move(&passed)
+        }) && covered >= inside.end
+    }
+
+    /// The bytes of the pages that `plan` and `plan_release` could use.
+    pub fn movable_bytes(&self, passed: impl Fn(Fence) -> bool) -> u64 {
+        let pages = self.pages.iter().map(|(_, page)| page);
+        pages
+            .filter(|page| page.can_move(&passed))
+            .map(|page| page.size)
+            .sum()
+    }
+
+    /// Every page's home, by address, and whether it is idle there.
+    pub fn homes(&self) -> Vec<(Extent, Option<Idle>)> {
+        let home = |page: &Page| Some((Extent::at(page.home?, page.size), page.idle));
+        let mut homes: Vec<_> = self
+            .pages
+            .iter()
+            .filter_map(|(_, page)| home(page))
+            .collect();
+        homes.sort_unstable_by_key(|(extent, _)| *extent);
+        homes
+    }
+
+    /// Where, in `extent`, each run of pages that are at home there begins.
+    pub fn home_runs(&self, extent: Extent) -> impl Iterator<Item = u64> {
+        let homes = self
+            .mappings(extent)
+            .filter(|&(id, m)| self.page(id).home == Some(m.start));
+        let mut end = 0;
+        homes.filter_map(move |(_, m)| {
+            (std::mem::replace(&mut end, m.end) != m.start).then_some(m.start)
+        })
+    }
+
+    pub fn rename_fences(&mut self, renamed: impl Fn(Fence) -> Fence) {
+        for idle in self
+            .pages
+            .iter_mut()
+            .filter_map(|(_, page)| page.idle.as_mut())
+        {
+            idle.fence = renamed(idle.fence);
+        }
+    }
+
+    pub fn is_planned(&self) -> bool {
+        self.planned
+    }
+
+    /// Starts to carry out `plan`. From here on the books are true after every step, so a plan
+    /// that fails halfway needs no undoing: its pages are idle, and stay so.
+    pub fn begin(&mut self, plan: &Plan) {
+        self.planned = true;
+        for &id in &plan.leaving {
+            let page = self.page_mut(id);
+            page.aliases.extend(page.home.take());
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.planned = false;
+    }
+
+    pub fn created(&mut self, handle: u64, size: u64) -> PageId {
+        let (fence, since) = (Fence::PASSED, 0);
+        PageId(self.pages.insert(Page {
+            handle,
+            size,
+            home: None,
+            aliases: Vec::new(),
+            idle: Some(Idle { fence, since }),
+        }) as u32)
+    }
+
+    pub fn mapped(&mut self, id: PageId, mapping: Extent) {
+        self.page_mut(id).aliases.push(mapping.start);
+        self.region_mut(mapping.start).set_page(mapping, Some(id));
+        self.inaccessible.push(mapping.start);
+    }
+
+    pub fn granted(&mut self, run: Extent) {
+        (self.inaccessible).retain(|start| !(run.start..run.end).contains(start));
+    }
+
+    pub fn unmapped(&mut self, run: Extent) {
+        let mut rest = run;
+        while let Some((id, mapping)) = self.first_mapping(rest) {
+            rest.start = mapping.end;
+            self.page_mut(id)
+                .aliases
+                .retain(|&alias| alias != mapping.start);
+            self.region_mut(mapping.start).set_page(mapping, None);
+        }
+        self.granted(run);
+    }
+
+    pub fn released(&mut self, id: PageId) {
+        self.pages.remove(id.0 as usize);
+    }
+}

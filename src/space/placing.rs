@@ -1,0 +1,163 @@
+//! Where a block goes when it needs pages that are not there yet, and the plan for that.
+
+use super::heap::{Hole, NodeId};
+use super::order::{Identity, Wait};
+use super::pages::{Plan, Step, Supply};
+use super::{Claim, Space};
+use crate::error::Result;
+use crate::extent::{Extent, GRANULE};
+use crate::fence::{Fence, LaneId};
+
+/// Where a block could go, and the bytes of new pages that it would need there.
+#[derive(Clone, Copy)]
+struct Place {
+    hole: NodeId,
+    extent: Extent,
+    lack: u64,
+}
+
+/// Good until the space is next changed.
+pub struct Placement {
+    hole: NodeId,
+    extent: Extent,
+    pub plan: Plan,
+}
+
+pub enum Placing {
+    Found(Placement),
+    /// The best hole lacks this many bytes of new pages, or there is no hole.
+    Lacks(Option<u64>),
+}
+
+/// Addresses that are set aside while their plan is carried out.
+#[must_use]
+pub struct Pending {
+    claimed: NodeId,
+    extent: Extent,
+    undo: Hole,
+}
+
+impl Space {
+    /// `supply` has only the easy room. Up to `hard_room` is used if nothing else will do.
+    pub fn place(
+        &mut self,
+        size: u64,
+        user: Identity,
+        mut supply: Supply,
+        hard_room: u64,
+    ) -> Result<Placing> {
+        // With room to spare, grow: pages that stay where they are cost nothing later.
+        if let Some(placement) = self.plan_at(self.best_fit(size, user), supply, |_| false) {
+            return Ok(Placing::Found(placement));
+        }
+        supply.room = hard_room;
+        self.recover_all(user)?;
+        let passed = |fence| self.order.has_passed(fence);
+        if let Some(placement) = self.plan_at(self.best_fit(size, user), supply, passed) {
+            return Ok(Placing::Found(placement));
+        }
+        let cheapest = self.cheapest_place(size, user, Wait::Passed);
+        let placement = self.plan_at(cheapest.map(|at| (at.hole, at.extent)), supply, passed);
+        Ok(placement.map_or(Placing::Lacks(cheapest.map(|at| at.lack)), Placing::Found))
+    }
+
+    fn plan_at(
+        &self,
+        place: Option<(NodeId, Extent)>,
+        supply: Supply,
+        passed: impl Fn(Fence) -> bool,
+    ) -> Option<Placement> {
+        let (hole, extent) = place?;
+        let plan = self.pages.plan(extent, supply, passed)?;
+        Some(Placement { hole, extent, plan })
+    }
+
+    /// The bytes of new pages that the best hole will lack once queued work is done.
+    pub fn lack_once_done(&self, size: u64, user: Identity) -> Option<u64> {
+        Some(self.cheapest_place(size, user, Wait::Queued)?.lack)
+    }
+
+    /// The place that needs the least memory once fences up to `wait` have passed. Besides the
+    /// ends of each hole it tries wherever pages lie, since a stream may reuse its own at once.
+    fn cheapest_place(&self, size: u64, user: Identity, wait: Wait) -> Option<Place> {
+        let own = self.order.lane_of(user);
+        let passed = |fence| self.order.wait(fence) <= wait;
+        let movable = self.pages.movable_bytes(passed);
+        let lanes = [own]
+            .into_iter()
+            .chain((own != LaneId::CLEAN).then_some(LaneId::CLEAN));
+        let places = lanes
+            .flat_map(|lane| self.heap.holes(lane, size))
+            .flat_map(|hole| {
+                let Extent { start: first, end } = self.heap[hole].extent();
+                let last = end - size;
+                let starts = [first, first.next_multiple_of(GRANULE), last].into_iter();
+                let starts = starts.chain(self.pages.home_runs(self.heap[hole].extent()));
+                starts.map(move |start| {
+                    let extent = Extent::at(start.clamp(first, last), size);
+                    let lack = self.pages.lack(extent, movable, passed);
+                    Place { hole, extent, lack }
+                })
+            });
+        places.min_by_key(|place| {
+            (
+                place.lack,
+                self.heap[place.hole].extent().size(),
+                place.extent,
+            )
+        })
+    }
+
+    pub fn begin_claim(&mut self, placement: &Placement) -> Pending {
+        let (claimed, undo) = self.heap.claim(placement.hole, placement.extent);
+        Pending {
+            claimed,
+            extent: placement.extent,
+            undo,
+        }
+    }
+
+    /// Its plan has been carried out.
+    pub fn finish_claim(&mut self, pending: Pending) -> Claim {
+        (self.make_ready(pending.extent)).expect("the plan was carried out");
+        Claim(pending.claimed)
+    }
+
+    pub fn undo_claim(&mut self, Pending { claimed, undo, .. }: Pending) {
+        // A lane whose fence has passed may have been retired in the meantime.
+        let is_clean = undo.dirty.is_empty() || self.order.has_passed(undo.fence);
+        (self.heap).give(claimed, if is_clean { Hole::CLEAN } else { undo });
+        self.tracking.note_holes_changed();
+    }
+
+    /// Gives back at least `bytes` of idle pages, or all that no work can touch.
+    pub fn plan_release(&self, bytes: u64) -> Plan {
+        (self.pages).plan_release(bytes, |fence| self.order.has_passed(fence))
+    }
+
+    /// Until `end_plan`, the pages that it counts on stay as they are.
+    pub fn begin_plan(&mut self, plan: &Plan) {
+        self.pages.begin(plan);
+    }
+
+    pub fn end_plan(&mut self) {
+        self.pages.end();
+    }
+
+    /// Enters a step that has worked, with the handle of the page that it `made`. Gives the step
+    /// that has to follow it.
+    pub fn enter_step(&mut self, step: Step, made: Option<u64>) -> Option<Step> {
+        match step {
+            Step::Unmap(run) => self.pages.unmapped(run),
+            Step::Release { page, .. } => self.pages.released(page),
+            Step::Create(at) => {
+                let handle = made.expect("a new page");
+                let page = self.pages.created(handle, at.size());
+                return Some(Step::Map { page, handle, at });
+            }
+            Step::Map { page, at, .. } => self.pages.mapped(page, at),
+            Step::Grant(run) => self.pages.granted(run),
+        }
+        None
+    }
+}
