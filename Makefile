@@ -12,15 +12,16 @@ LINK_WEIR := -L$(LIB_DIR) -lweir -Wl,-rpath,$(LIB_DIR)
 .PHONY: lib sim header test test-rust clean
 
 # Programs ask the loader for the SONAME, which cargo does not create.
+# --workspace gives other crates the features that the command wants, or each would rebuild the other.
 lib:
-	$(CARGO) build --release --locked -p weir-gpu
+	$(CARGO) build --release --locked --workspace --lib
 	@ln -sf libweir.so $(LIB_DIR)/libweir.so.0
 
 sim:
 	@$(MAKE) --no-print-directory --silent -C sim/cuda BUILD=$(SIM_DIR)
 
 header:
-	cbindgen --quiet --config cbindgen.toml --output include/weir.h src/ffi/mod.rs
+	WRITE_HEADER=1 $(CARGO) test --quiet --workspace --locked --test header
 
 test: test-rust
 

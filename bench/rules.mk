@@ -25,9 +25,8 @@ bench-lag: bench-replay lib
 bench-growth: bench-tools
 	$(BENCH_RUN) --growth $(BENCH_ARGS)
 
-# MORE_TRACES=folder also refreshes the page's rows for a wider set.
 bench-publish: bench-tools $(BENCH_DIR)/venv/installed
-	$(BENCH_RUN) $(BENCH_ALL) $(BENCH_ARGS) bench/traces $(if $(MORE_TRACES),"$(MORE_TRACES)")
+	$(BENCH_RUN) $(BENCH_ALL) $(BENCH_ARGS) bench/traces
 	$(BENCH_DIR)/venv/bin/python -m bench.publish $(BENCH_RESULTS)
 
 $(BENCH_DIR)/venv/installed: bench/publish/requirements.txt

@@ -50,7 +50,7 @@ TEST(the_library_exports_the_api_and_nothing_else) {
     void *library = dlopen("libweir.so.0", RTLD_NOW);
 #define PROCEDURE(name, parameters, arguments) CHECK(dlsym(library, #name));
 #define FUNCTION(result, name, parameters, arguments) PROCEDURE(name, parameters, arguments)
-#include "harness/api.def"
+#include "api.def"
     elf_table symbols = read_table(path_of("libweir.so.0"), O_RDONLY, SHT_DYNSYM);
     const char *name;
     for (size_t i = 0; (name = export_at(symbols, i)); i++)

@@ -1,6 +1,7 @@
 # The C suite. `make test-c FILTER=graphs` runs part of it.
 SUITE_DIR := $(BUILD)/c_tests
-SUITE_CFLAGS = -std=c99 -D_GNU_SOURCE $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -Iinclude
+SUITE_CFLAGS = -std=c99 -D_GNU_SOURCE $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -Iinclude \
+    -I$(SUITE_DIR)
 SUITE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard c_tests/*.c c_tests/profiler/*.c))
 HARNESS_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard c_tests/harness/*.c))
 DLOPEN_SHIM := $(SUITE_DIR)/harness/through_dlopen.o
@@ -15,6 +16,12 @@ ON_SIM = LD_LIBRARY_PATH=$(SIM_DIR)
 $(SUITE_OBJECTS) $(HARNESS_OBJECTS): $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(SUITE_CFLAGS) -MMD -MP -c $< -o $@
+
+$(SUITE_DIR)/api.def: include/weir.h c_tests/harness/list_api.sh
+	@mkdir -p $(@D)
+	c_tests/harness/list_api.sh $< >$@
+
+$(SUITE_DIR)/loading.o $(DLOPEN_SHIM): $(SUITE_DIR)/api.def
 
 $(SUITE_DIR)/libharness.a: $(filter-out $(DLOPEN_SHIM),$(HARNESS_OBJECTS))
 	$(AR) rcs $@ $^

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
-use std::hash::{DefaultHasher, Hasher};
+
+use siphasher::sip::SipHasher13;
 
 /// Shows a size in binary units: "512 B", "2.00 MiB".
 #[derive(Clone, Copy)]
@@ -27,21 +28,38 @@ impl fmt::Display for Bytes {
 /// Any bytes as one line of UTF-8, distinct for distinct bytes: a backslash is doubled, and the
 /// bytes of control characters and of invalid sequences become `\xNN`.
 pub fn printable(name: &[u8]) -> String {
-    fn escape(out: &mut String, bytes: &[u8]) {
+    escaped(name, |character, _| match character {
+        '\\' => Escape::Twice,
+        _ if character.is_control() => Escape::InHex,
+        _ => Escape::No,
+    })
+}
+
+pub enum Escape {
+    No,
+    Twice,
+    /// Each byte as `\xNN`.
+    InHex,
+}
+
+/// Bytes that are not UTF-8 become `\xNN`. `how` gets each character, and the text from there on.
+pub fn escaped(name: &[u8], how: impl Fn(char, &str) -> Escape) -> String {
+    fn in_hex(out: &mut String, bytes: &[u8]) {
         for byte in bytes {
             let _ = write!(out, "\\x{byte:02x}");
         }
     }
     let mut out = String::with_capacity(name.len());
     for chunk in name.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '\\' => out.push_str("\\\\"),
-                c if c.is_control() => escape(&mut out, c.encode_utf8(&mut [0; 4]).as_bytes()),
-                c => out.push(c),
+        for (at, character) in chunk.valid().char_indices() {
+            let rest = &chunk.valid()[at..];
+            match how(character, rest) {
+                Escape::No => out.push(character),
+                Escape::Twice => out.extend([character; 2]),
+                Escape::InHex => in_hex(&mut out, &rest.as_bytes()[..character.len_utf8()]),
             }
         }
-        escape(&mut out, chunk.invalid());
+        in_hex(&mut out, chunk.invalid());
     }
     out
 }
@@ -61,9 +79,7 @@ pub fn cut(name: &[u8], limit: usize) -> Cow<'_, [u8]> {
     if name.len() <= limit {
         return Cow::Borrowed(name);
     }
-    let mut hasher = DefaultHasher::new();
-    hasher.write(name);
-    let suffix = format!("~{:016x}", hasher.finish());
+    let suffix = format!("~{:016x}", SipHasher13::new().hash(name));
     let kept = character_start(name, limit - suffix.len());
     Cow::Owned([&name[..kept], suffix.as_bytes()].concat())
 }
@@ -103,5 +119,10 @@ mod tests {
         assert_ne!(cut_a, cut_b);
         assert!(cut_a.len() <= 64 && str::from_utf8(&cut_a).is_ok());
         assert_eq!(cut(&cut_a, 64), cut_a);
+    }
+
+    #[test]
+    fn the_hash_is_the_one_in_stored_logs() {
+        assert!(cut(&[b'x'; 300], 255).ends_with(b"x~2f58903130dc04e4"));
     }
 }

@@ -1,4 +1,4 @@
-"""Write the run that `make bench` saved into docs/performance.md and its chart."""
+"""Write the run that `make bench` saved into docs/performance.md, its chart and the targets."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..race.results import measured, problems
 from .chart import draw
-from .summary import recorded_blocks, wider_block
+from .summary import recorded_blocks, targets_block
 
 BENCH = Path(__file__).resolve().parent.parent
 DOCS = BENCH.parent / "docs"
@@ -36,14 +36,16 @@ def main() -> None:
         sys.exit("publish: a contender failed in this run")
 
     own = {**run, "traces": {label: run["traces"][label] for label in recorded}}
-    blocks = recorded_blocks(own)
-    if len(run["traces"]) > len(recorded):
-        blocks["wider"] = wider_block(run)
-    page = (DOCS / "performance.md").read_text(encoding="utf-8")
-    for name, text in blocks.items():
-        page = fill(page, name, text)
+    pages = {
+        DOCS / "performance.md": recorded_blocks(own),
+        BENCH / "README.md": {"targets": targets_block(own)},
+    }
+    for path, blocks in pages.items():
+        page = path.read_text(encoding="utf-8")
+        for name, text in blocks.items():
+            page = fill(page, name, text)
+        path.write_text(page, encoding="utf-8")
     draw(own, DOCS / "performance.svg")
-    (DOCS / "performance.md").write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

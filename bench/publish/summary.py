@@ -79,22 +79,8 @@ def recorded_blocks(run: Json) -> dict[str, str]:
         "lag": markdown(tables.lag_rows(run["traces"], WEIR, TORCH)),
         "growth": markdown(tables.growth_rows(run["growth"]["cases"])),
         "overhead": markdown(tables.overhead_rows(run["growth"])),
-        "targets": markdown(target_rows(list(targets(run)))),
     }
 
 
-def wider_block(run: Json) -> str:
-    """It carries its own date, since a run without the further traces leaves it as it is."""
-    held = list(targets({**run, "micro": {}, "growth": {}}))
-    missed = [f"{t.label} ({t.value:.3f})" if t.value else t.label for t in held if not t.holds]
-    verdict = f"Missed: {'; '.join(missed)}." if missed else "Every target for traces holds."
-    lag = tables.lag_rows(run["traces"], WEIR, TORCH)
-    kept = [row for row in lag if not row[0].startswith(("  op", "  costly"))]
-    return "\n\n".join(
-        [
-            f"All {len(run['traces'])} traces, measured on {run['machine']['date']}. {verdict}",
-            markdown(overview(run)),
-            f"With the device {run['lag']} operations behind:",
-            markdown(kept),
-        ]
-    )
+def targets_block(run: Json) -> str:
+    return markdown(target_rows(list(targets(run))))

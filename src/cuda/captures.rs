@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use cudarc::driver::sys::CUstream_flags;
+use parking_lot::Mutex;
 
 use super::context::{Context, Owned};
 use super::driver::is_fatal;
@@ -19,7 +20,7 @@ use super::state;
 use super::stream::{Capture, Stream};
 use crate::device_name::MAX_GPUS;
 use crate::error::{Error, Result};
-use crate::os::lock::{Backoff, Lock};
+use crate::os::lock::Backoff;
 
 struct Witness {
     capture: u64,
@@ -28,7 +29,7 @@ struct Witness {
 }
 
 /// Locked only while the driver runs, so a forked child never meets it.
-static WITNESSES: Lock<Vec<Witness>> = Lock::new(Vec::new());
+static WITNESSES: Mutex<Vec<Witness>> = Mutex::new(Vec::new());
 /// For each GPU: the captures that callers have announced, and the threads that synchronise it.
 /// Each side counts itself before it looks at the other.
 static ANNOUNCED: [AtomicU32; MAX_GPUS] = [const { AtomicU32::new(0) }; MAX_GPUS];

@@ -5,13 +5,13 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUcontext, CUevent, CUstream, CUstreamCaptureMode};
+use parking_lot::Mutex;
 
 use super::canary::Canary;
 use super::driver::{CONTEXT_IS_DESTROYED, Driver, insist};
 use super::gpu::Gpu;
 use super::state;
 use crate::error::{Error, Kind, Result};
-use crate::os::lock::Lock;
 
 /// A context that Weir makes events or memory in. A primary one is retained while this lives.
 pub struct Context {
@@ -23,7 +23,7 @@ pub struct Context {
     /// Of a context that cannot be retained.
     canary: Option<Canary>,
     /// What the driver refused to destroy.
-    orphans: Lock<Vec<Owned>>,
+    orphans: Mutex<Vec<Owned>>,
 }
 
 /// The handle of something that Weir made in a context.
@@ -35,10 +35,10 @@ pub(super) enum Owned {
 
 /// Contexts that the driver refused to clean up or release, to be tried again. It is locked only
 /// while the driver runs, so a forked child never meets it.
-static UNRELEASED: Lock<Vec<Context>> = Lock::new(Vec::new());
+static UNRELEASED: Mutex<Vec<Context>> = Mutex::new(Vec::new());
 
 /// The contexts from `cuCtxCreate` that any pool has met. Locked as `UNRELEASED` is.
-static CREATED: Lock<Vec<Arc<Context>>> = Lock::new(Vec::new());
+static CREATED: Mutex<Vec<Arc<Context>>> = Mutex::new(Vec::new());
 
 /// Those that are still there.
 pub fn created_contexts() -> Vec<Arc<Context>> {
@@ -74,7 +74,7 @@ impl Context {
             retained,
             id: None,
             canary: None,
-            orphans: Lock::default(),
+            orphans: Mutex::default(),
         }
     }
 

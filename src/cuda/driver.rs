@@ -2,14 +2,15 @@
 //!
 //! The types are `cudarc`'s, but not the calls: its loader panics on a missing symbol and prefers
 //! the toolkit's stub, and its `CUresult` is an enum, for which a newer driver's error code would
-//! be undefined behaviour. Here every result is a plain number.
+//! be undefined behaviour. Here every result is a plain number. Each signature is checked against
+//! `cudarc`'s at compile time; `ours as theirs` marks an argument that differs but for its size.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdeviceptr, CUevent, CUgraph, CUmemAccessDesc, CUmemAllocationProp,
+    self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUgraph, CUmemAccessDesc, CUmemAllocationProp,
     CUmemGenericAllocationHandle, CUresult, CUstream, CUuserObject,
 };
 
@@ -62,8 +63,22 @@ fn may_block(function: &str) -> bool {
     )
 }
 
+macro_rules! theirs {
+    ($ours:ty) => {
+        $ours
+    };
+    ($ours:ty, $theirs:ty) => {
+        $theirs
+    };
+}
+
 macro_rules! functions {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+    ($($name:ident($($argument:ident: $type:ty $(as $theirs:ty)?),*);)*) => {
+        $(const _: () = {
+            let _: unsafe fn($(theirs!($type $(, $theirs)?)),*) -> CUresult = sys::$name;
+            $($(assert!(size_of::<$type>() == size_of::<$theirs>());)?)*
+        };)*
+
         #[allow(non_snake_case)]
         pub struct Driver {
             $($name: Option<unsafe extern "C" fn($($type),*) -> u32>,)*
@@ -115,12 +130,13 @@ macro_rules! functions {
 functions! {
     cuInit(flags: c_uint);
     cuDriverGetVersion(version: *mut c_int);
-    cuGetErrorName(code: u32, name: *mut *const c_char);
+    cuGetErrorName(code: u32 as CUresult, name: *mut *const c_char);
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetName(name: *mut c_char, length: c_int, device: CUdevice);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
-    cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: CUdevice);
+    cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint as sys::CUdevice_attribute,
+        device: CUdevice);
     cuDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     cuDevicePrimaryCtxRelease_v2(device: CUdevice);
@@ -132,19 +148,21 @@ functions! {
     cuCtxGetId(context: CUcontext, id: *mut u64);
     cuCtxSynchronize();
     cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
-    cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_uint as *mut sys::CUstreamCaptureMode);
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamGetId(stream: CUstream, id: *mut u64);
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
-    cuStreamGetGreenCtx(stream: CUstream, green: *mut *mut c_void);
+    cuStreamGetGreenCtx(stream: CUstream, green: *mut sys::CUgreenCtx);
     cuStreamQuery(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
-    cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
-    cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut c_uint, id: *mut u64,
-        graph: *mut CUgraph, dependencies: *mut c_void, count: *mut usize);
+    cuStreamIsCapturing(stream: CUstream, status: *mut c_uint as *mut sys::CUstreamCaptureStatus);
+    cuStreamGetCaptureInfo_v2(stream: CUstream,
+        status: *mut c_uint as *mut sys::CUstreamCaptureStatus, id: *mut u64, graph: *mut CUgraph,
+        dependencies: *mut *const sys::CUgraphNode, count: *mut usize);
     cuUserObjectCreate(object: *mut CUuserObject, data: *mut c_void,
-        destroy: unsafe extern "C" fn(*mut c_void), references: c_uint, flags: c_uint);
+        destroy: unsafe extern "C" fn(*mut c_void) as sys::CUhostFn,
+        references: c_uint, flags: c_uint);
     cuUserObjectRelease(object: CUuserObject, count: c_uint);
     cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, count: c_uint, flags: c_uint);
     cuEventCreate(event: *mut CUevent, flags: c_uint);
@@ -158,9 +176,10 @@ functions! {
     cuMemFree_v2(address: CUdeviceptr);
     cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);
     cuMemFreeHost(address: *mut c_void);
-    cuPointerGetAttribute(value: *mut c_void, attribute: c_uint, address: CUdeviceptr);
+    cuPointerGetAttribute(value: *mut c_void, attribute: c_uint as sys::CUpointer_attribute,
+        address: CUdeviceptr);
     cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const CUmemAllocationProp,
-        option: c_uint);
+        option: c_uint as sys::CUmemAllocationGranularity_flags);
     cuMemAddressReserve(address: *mut CUdeviceptr, bytes: usize, alignment: usize,
         hint: CUdeviceptr, flags: u64);
     cuMemAddressFree(address: CUdeviceptr, bytes: usize);

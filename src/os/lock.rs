@@ -1,4 +1,4 @@
-//! A mutex that survives `fork`.
+//! A mutex that survives `fork`, for whatever a child goes on using. `cuda/` has no need of it.
 //!
 //! `parking_lot`'s own mutex queues blocked threads in a global table, which a child would inherit
 //! locked or full of threads that no longer exist. So its wrapper goes round a bare flag, and

@@ -1,10 +1,11 @@
 //! Recent spans in Chrome's trace event format, which Perfetto opens.
 
 use std::cmp::Reverse;
-use std::fmt::{self, Write};
 
-use serde_json::Value;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 
+use super::json::line;
 use super::names::text;
 use super::profile::{DEFAULT_STREAM, EntryKind, Memory, Slice, Trace};
 use crate::device_name::DeviceName;
@@ -12,16 +13,67 @@ use crate::device_name::DeviceName;
 /// The format's microseconds, written digit by digit: an `f64` loses nanoseconds after 100 days.
 struct Micros(u64);
 
-impl fmt::Display for Micros {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:03}", self.0 / 1000, self.0 % 1000)
+impl Serialize for Micros {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let digits = format!("{}.{:03}", self.0 / 1000, self.0 % 1000);
+        (RawValue::from_string(digits).expect("a number")).serialize(serializer)
     }
 }
 
 const PID: u32 = 1;
 
-struct Writer {
-    out: String,
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Document<'a> {
+    display_time_unit: &'static str,
+    trace_events: Vec<Event<'a>>,
+}
+
+#[derive(Serialize)]
+struct Event<'a> {
+    ph: char,
+    pid: u32,
+    tid: usize,
+    name: &'a str,
+    #[serde(flatten)]
+    rest: Rest,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Rest {
+    Title {
+        args: Args,
+    },
+    Slice {
+        cat: &'static str,
+        ts: Micros,
+        dur: Micros,
+        args: Args,
+    },
+    Sample {
+        ts: Micros,
+        args: Args,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Args {
+    Title {
+        name: String,
+    },
+    Slice {
+        self_ns: u64,
+    },
+    Sample {
+        allocated_bytes: u64,
+        reserved_bytes: u64,
+    },
+}
+
+struct Writer<'a> {
+    events: Vec<Event<'a>>,
     /// Viewers refuse negative times.
     origin_ns: i64,
     /// The last thread id given to a track.
@@ -34,18 +86,14 @@ pub fn render(trace: &Trace) -> String {
     // Of two spans with the same times, the one that ended later is the outer one.
     let mut slices: Vec<_> = trace.slices.iter().rev().collect();
     slices.sort_by_key(|slice| (track(slice), slice.begin_ns, Reverse(slice.ns)));
-    let names: Vec<Value> = (trace.entries.iter().map(|e| text(&e.name).into())).collect();
+    let names: Vec<_> = trace.entries.iter().map(|e| text(&e.name)).collect();
 
     let mut writer = Writer {
-        out: format!(
-            "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n\
-             {{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{PID},\"tid\":0,\
-             \"args\":{{\"name\":\"Weir {}\"}}}}",
-            trace.device
-        ),
+        events: Vec::new(),
         origin_ns: slices.iter().map(|slice| slice.begin_ns).fold(0, i64::min),
         tid: PID as usize,
     };
+    writer.title(0, "process_name", format!("Weir {}", trace.device));
     for slices in slices.chunk_by(|a, b| track(a) == track(b)) {
         let source = source(slices[0]);
         // Viewers add the thread id, a second number, to the title.
@@ -60,22 +108,33 @@ pub fn render(trace: &Trace) -> String {
     // A kernel's sample is taken late, so it serves only where there are no spans.
     let best = trace.slices.iter().map(source).min();
     writer.counters(trace.slices.iter().filter(|s| Some(source(s)) == best));
-    writer.out + "\n]}\n"
+    line(&Document {
+        display_time_unit: "ns",
+        trace_events: writer.events,
+    })
 }
 
-impl Writer {
-    fn event(&mut self, phase: char, tid: usize, fields: fmt::Arguments<'_>) {
-        let _ = write!(
-            self.out,
-            ",\n{{\"ph\":\"{phase}\",\"pid\":{PID},\"tid\":{tid},{fields}}}"
-        );
+impl<'a> Writer<'a> {
+    fn event(&mut self, ph: char, tid: usize, name: &'a str, rest: Rest) {
+        self.events.push(Event {
+            ph,
+            pid: PID,
+            tid,
+            name,
+            rest,
+        });
+    }
+
+    fn title(&mut self, tid: usize, of: &'static str, name: String) {
+        let args = Args::Title { name };
+        self.event('M', tid, of, Rest::Title { args });
     }
 
     fn time(&self, ns: i64) -> Micros {
         Micros(ns.abs_diff(self.origin_ns))
     }
 
-    fn track(&mut self, title: &str, source: EntryKind, slices: &[&Slice], names: &[Value]) {
+    fn track(&mut self, title: &str, source: EntryKind, slices: &[&Slice], names: &'a [String]) {
         let (first_tid, mut lanes) = (self.tid + 1, Lanes::default());
         for slice in slices {
             let lane = lanes.place(slice.begin_ns, end_ns(slice));
@@ -83,24 +142,22 @@ impl Writer {
             if tid > self.tid {
                 self.tid = tid;
                 let suffix = if lane > 0 { ", overlapping" } else { "" };
-                let args = format!("\"args\":{{\"name\":\"{title}{suffix}\"}}");
-                self.event('M', tid, format_args!("\"name\":\"thread_name\",{args}"));
+                self.title(tid, "thread_name", format!("{title}{suffix}"));
             }
-            let (name, kind) = (&names[slice.entry as usize], source.word());
-            let (ts, dur, self_ns) = (self.time(slice.begin_ns), Micros(slice.ns), slice.self_ns);
-            self.event(
-                'X',
-                tid,
-                format_args!(
-                    "\"name\":{name},\"cat\":\"{kind}\",\"ts\":{ts},\"dur\":{dur},\
-                     \"args\":{{\"self_ns\":{self_ns}}}"
-                ),
-            );
+            let rest = Rest::Slice {
+                cat: source.word(),
+                ts: self.time(slice.begin_ns),
+                dur: Micros(slice.ns),
+                args: Args::Slice {
+                    self_ns: slice.self_ns,
+                },
+            };
+            self.event('X', tid, &names[slice.entry as usize], rest);
         }
     }
 
     /// Writes the samples that differ from the one before, and the last.
-    fn counters<'a>(&mut self, slices: impl Iterator<Item = &'a Slice>) {
+    fn counters<'s>(&mut self, slices: impl Iterator<Item = &'s Slice>) {
         let both = |s: &Slice| [(s.begin_ns, s.memory[0]), (end_ns(s), s.memory[1])];
         let mut samples: Vec<(i64, Memory)> = slices.flat_map(both).collect();
         samples.sort_by_key(|sample| sample.0);
@@ -108,15 +165,12 @@ impl Writer {
         samples.dedup_by_key(|sample| sample.1);
         samples.extend(last.filter(|last| Some(last) != samples.last()));
         for (ns, memory) in samples {
-            let (ts, allocated, reserved) = (self.time(ns), memory.allocated, memory.reserved);
-            self.event(
-                'C',
-                0,
-                format_args!(
-                    "\"name\":\"memory\",\"ts\":{ts},\
-                     \"args\":{{\"allocated_bytes\":{allocated},\"reserved_bytes\":{reserved}}}"
-                ),
-            );
+            let args = Args::Sample {
+                allocated_bytes: memory.allocated,
+                reserved_bytes: memory.reserved,
+            };
+            let ts = self.time(ns);
+            self.event('C', 0, "memory", Rest::Sample { ts, args });
         }
     }
 }

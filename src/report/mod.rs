@@ -1,7 +1,8 @@
 //! Reports: pure functions from snapshots to text.
 
 pub mod chrome_trace;
-pub mod names;
+pub mod json;
+mod names;
 pub mod pool;
 pub mod pool_json;
 pub mod pool_metrics;

@@ -1,6 +1,6 @@
 //! Users' names in formats that programs read.
 
-use std::fmt::Write;
+use crate::text::{Escape, escaped};
 
 /// Any bytes as text, distinct for distinct bytes, and unchanged wherever that is possible: the
 /// format's own escapes take care of quotes and backslashes.
@@ -12,24 +12,12 @@ pub fn text(name: &[u8]) -> String {
 
 /// [`text`], with the characters that are `unwanted` escaped as well.
 pub fn text_without(name: &[u8], unwanted: impl Fn(char) -> bool) -> String {
-    let mut out = String::with_capacity(name.len());
-    let escape = |out: &mut String, bytes: &[u8]| {
-        for byte in bytes {
-            let _ = write!(out, "\\x{byte:02x}");
+    escaped(name, |character, rest| {
+        match unwanted(character) || reads_as_escape(rest.as_bytes()) {
+            true => Escape::InHex,
+            false => Escape::No,
         }
-    };
-    for chunk in name.utf8_chunks() {
-        for (at, character) in chunk.valid().char_indices() {
-            let rest = &chunk.valid().as_bytes()[at..];
-            if unwanted(character) || reads_as_escape(rest) {
-                escape(&mut out, &rest[..character.len_utf8()]);
-            } else {
-                out.push(character);
-            }
-        }
-        escape(&mut out, chunk.invalid());
-    }
-    out
+    })
 }
 
 fn reads_as_escape(text: &[u8]) -> bool {

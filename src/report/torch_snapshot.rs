@@ -7,8 +7,10 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::json::{List, line};
 use super::names::text_without;
 use super::pool::{Layout, LiveBlock, Segment, Use};
 use crate::extent::Extent;
@@ -20,26 +22,37 @@ const COLOURED_TAGS: usize = 9;
 /// The viewer's own name. It throws if there are categories and this is not among them.
 const NO_CATEGORY: &str = "unknown";
 
+#[derive(Serialize)]
+struct Snapshot<Segments> {
+    allocator_settings: Value,
+    device_traces: Vec<Vec<Value>>,
+    segments: Segments,
+}
+
+#[derive(Serialize)]
+struct WithBlocks<Blocks> {
+    #[serde(flatten)]
+    head: Value,
+    blocks: Blocks,
+}
+
 pub fn render(layout: &Layout) -> String {
     let device = layout.device.gpu().unwrap_or(0);
     let settings = json!({
         "allocator": "weir",
         "note": "One moment of a pool. The timeline stacks its live blocks by tag; it is not time.",
     });
-    let traces = list((0..device).map(|_| "[]".into()).chain([trace(layout)]));
-    let segments = list(
-        layout
-            .segments
-            .iter()
-            .map(|segment| self::segment(segment, device)),
-    );
-    format!(
-        "{{\"allocator_settings\":{settings},\"device_traces\":{traces},\"segments\":{segments}}}\n"
-    )
+    let mut device_traces = vec![Vec::new(); device as usize];
+    device_traces.push(trace(layout));
+    line(&Snapshot {
+        allocator_settings: settings,
+        device_traces,
+        segments: List(|| layout.segments.iter().map(|one| segment(one, device))),
+    })
 }
 
 /// The largest tag first, and within a tag the largest block.
-fn trace(layout: &Layout) -> String {
+fn trace(layout: &Layout) -> Vec<Value> {
     let pieces = layout.segments.iter().flat_map(|segment| &segment.pieces);
     let mut blocks: Vec<&LiveBlock> = pieces
         .filter_map(|(_, used)| match used {
@@ -80,15 +93,10 @@ fn trace(layout: &Layout) -> String {
         "category": NO_CATEGORY,
         "frames": [frame("weir", "weir_pool_report")],
     });
-    list(events.chain([end]).map(|event| event.to_string()))
+    events.chain([end]).collect()
 }
 
-/// From items that are already text: a tree of a million blocks would take gigabytes.
-fn list(items: impl Iterator<Item = String>) -> String {
-    format!("[{}]", items.collect::<Vec<_>>().join(","))
-}
-
-fn segment(segment: &Segment, device: u32) -> String {
+fn segment(segment: &Segment, device: u32) -> impl Serialize {
     let sum = |size: fn(&(Extent, Use)) -> u64| segment.pieces.iter().map(size).sum::<u64>();
     let head = json!({
         "device": device,
@@ -101,16 +109,8 @@ fn segment(segment: &Segment, device: u32) -> String {
         "segment_pool_id": [0, 0],
         "frames": [frame("weir", "reserved memory")],
     });
-    let blocks = list(
-        segment
-            .pieces
-            .iter()
-            .map(|(extent, used)| block(*extent, used).to_string()),
-    );
-    format!(
-        "{},\"blocks\":{blocks}}}",
-        head.to_string().trim_end_matches('}')
-    )
+    let blocks = List(|| (segment.pieces.iter()).map(|(extent, used)| block(*extent, used)));
+    WithBlocks { head, blocks }
 }
 
 fn block(extent: Extent, used: &Use) -> Value {

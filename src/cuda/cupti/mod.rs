@@ -20,10 +20,11 @@ use std::time::{Duration, Instant};
 use buffers::{BUFFER_BYTES, Buffers};
 pub use library::{Cupti, Subscriber};
 
+use parking_lot::Mutex;
+
 use super::context::Context;
 use super::state;
 use crate::error::Result;
-use crate::os::lock::Lock;
 use crate::os::process::{self, Once};
 
 pub struct Kernel<'a> {
@@ -83,13 +84,13 @@ impl Window {
 struct Tap {
     device: u32,
     buffers: usize,
-    window: Lock<Window>,
+    window: Mutex<Window>,
     sink: Box<dyn Sink>,
 }
 
-static SESSION: Lock<Option<Subscriber>> = Lock::new(None);
-static TAPS: Lock<Vec<Arc<Tap>>> = Lock::new(Vec::new());
-static BUFFERS: Lock<Buffers> = Lock::new(Buffers::new());
+static SESSION: Mutex<Option<Subscriber>> = Mutex::new(None);
+static TAPS: Mutex<Vec<Arc<Tap>>> = Mutex::new(Vec::new());
+static BUFFERS: Mutex<Buffers> = Mutex::new(Buffers::new());
 /// CUPTI is loaded after the driver, so it shuts down before the driver is known to.
 static EXITING: AtomicBool = AtomicBool::new(false);
 
@@ -122,7 +123,7 @@ impl Tracer {
         let tap = Arc::new(Tap {
             device: context.gpu().ordinal(),
             buffers: buffer_bytes / BUFFER_BYTES,
-            window: Lock::new(Window {
+            window: Mutex::new(Window {
                 state: State::Stopped,
                 cleared_ns: 0,
                 gap_ns: 0..u64::MAX,
