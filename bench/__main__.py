@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from .race import contenders, growth, machine
+from .race import contenders, growth, machine, prices
 from .race.errors import BenchError
 from .race.heats import Plan, Race, find_traces
 from .race.launch import Launcher
@@ -24,6 +24,7 @@ def measure(args: argparse.Namespace) -> Json:
         raise BenchError("name a trace or a folder of traces, or --micro, or --growth")
     if args.gpu and (args.tight or args.lag or args.growth or args.capacity or args.jobs > 1):
         raise BenchError("--tight, --lag, --growth, --capacity and --jobs need the simulator")
+    costs = prices.measured(args.costs) if args.costs else prices.PUBLISHED
     traces = find_traces(args.traces)
     chosen = contenders.select(args.contenders, gpu=args.gpu) if traces or args.micro else {}
     simulator = None if args.gpu else Workshop.program(args.sim / "libcuda.so.1").parent
@@ -34,6 +35,7 @@ def measure(args: argparse.Namespace) -> Json:
         "machine": machine.describe(),
         "simulated": not args.gpu,
         "lag": args.lag,
+        "prices": costs,
         "contenders": race.describe(),
         "growth": growth.measure(launcher) if args.growth else {},
         "traces": race.traces(traces, Plan(args.capacity, args.tight, args.lag, args.jobs)),
@@ -108,6 +110,7 @@ def parser() -> argparse.ArgumentParser:
     add("--growth", action="store_true", help="also measure large pools and the log (valgrind)")
     add("--capacity", type=positive, metavar="BYTES", help="the card's size in the timed run")
     add("--jobs", type=positive, default=1, help="replays to run at once (disturbs timings)")
+    add("--costs", type=Path, metavar="FILE", help="price driver calls by the GPU kit's costs.txt")
     add("--save", type=Path, metavar="FILE", help="write the results there as JSON")
     add("--gpu", action="store_true", help="use the real driver")
     add("--offline", action="store_true", help="use the peers that are installed, of any version")

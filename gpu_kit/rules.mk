@@ -28,10 +28,10 @@ gpu-kit-parts: lib suite python bench-replay gpu-kit-profiler \
 	cp $(LIB_DIR)/libweir.so $(KIT_DIR)/lib/libweir.so.0
 	ln -sf libweir.so.0 $(KIT_DIR)/lib/libweir.so
 	cp $(KIT_WORK)/kernels $(KIT_DIR)/parts/10-kernels
-	cp $(KIT_WORK)/driver-costs $(KIT_DIR)/parts/20-driver-costs
+	cp $(KIT_WORK)/driver-costs $(KIT_DIR)/parts/40-driver-costs
 	cp $(KIT_WORK)/conformance sim/cuda/tests/conformance.expected \
-	    $(KIT_DIR)/parts/30-conformance
-	cp $(SUITE_DIR)/suite $(KIT_DIR)/parts/40-c-suite
+	    $(KIT_DIR)/parts/20-conformance
+	cp $(SUITE_DIR)/suite $(KIT_DIR)/parts/30-c-suite
 	cp -r $(BENCH_DIR)/replay $(BENCH_DIR)/contenders $(KIT_DIR)/parts/50-race/build
 	cp --parents bench/*.py bench/race/*.py bench/contenders/* \
 	    $(KIT_TRACES:%=bench/traces/%.csv.gz) $(KIT_DIR)/parts/50-race
@@ -51,7 +51,7 @@ $(KIT_WORK)/on_a_card: gpu_kit/parts/60-profiler/on_a_card.c c_tests/profiler/pr
 	$(LINK_WITH_HARNESS)
 
 # The simulator only gives the linker the names. The loader finds the machine's driver.
-$(KIT_WORK)/driver-costs: gpu_kit/parts/20-driver-costs/driver_costs.cpp | sim
+$(KIT_WORK)/driver-costs: gpu_kit/parts/40-driver-costs/driver_costs.cpp | sim
 	@mkdir -p $(@D)
 	$(KIT_CXX) -static-libstdc++ $< $(SIM_DIR)/libcuda.so.1 -o $@
 

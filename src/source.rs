@@ -8,10 +8,6 @@ use crate::extent::Extent;
 pub trait PageSource: Send + Sync {
     /// Whether a page may be mapped at several addresses at once.
     fn can_alias(&self) -> bool;
-    /// Whether it is `grant`, and not `create`, that finds out if there is memory.
-    fn refuses_at_grant(&self) -> bool {
-        false
-    }
     /// The most addresses to reserve ahead of need.
     fn spare_addresses(&self) -> u64 {
         u64::MAX

@@ -2,7 +2,7 @@
 
 from statistics import geometric_mean
 
-from ..race import tables
+from ..race import prices, tables
 from ..race.results import Json, costly, figure, side_by_side
 from ..race.tables import Rows
 from ..race.targets import TORCH, WEIR, Summary, target_rows, targets
@@ -43,6 +43,10 @@ def overview(run: Json) -> Rows:
         for metric in (figure("ns_per_op"), smallest, on_tight)
     )
     add("ns per operation", times, geometric_mean, ".1f")
+    for state, metric in prices.modelled(run).items():
+        columns = [side_by_side(traces, metric, name)[0] for name in names]
+        whole = [column if len(column) == len(traces) else [] for column in columns]
+        add(f"  modelled, {state}", whole, geometric_mean, ",.0f")
     add("smallest card / live peak", cards, geometric_mean, ".3f")
     add("  worst", cards, max, ".3f")
     rows.append([f"1.05 x card: completed, of {len(traces)}", *(str(len(c)) for c in completed)])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
-from . import growth
+from . import growth, prices
 from .results import (
     CARDS,
     TIGHT_CARDS,
@@ -85,6 +85,9 @@ def trace_tables(run: Json) -> Iterator[Table]:
         return
     any_calls = per_trace(traces, allocators, calls_per_op, ".3f", MEAN)
     yield Table("Driver calls of any kind per operation, steady state", any_calls)
+    for state, metric in prices.modelled(run).items():
+        if "card" not in state or measured(traces, "tight"):
+            yield ratios(f"Modelled ns per operation, {state}", metric, allocators, ",.1f")
     yield counts("Costly driver calls, first pass", costly("cold_calls"))
     yield counts("Costly driver calls, steady state", costly("steady_calls"))
     if measured(traces, "tight"):

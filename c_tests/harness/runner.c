@@ -1,8 +1,10 @@
-/* Usage: PROGRAM [--list] [--verbose] [--no-skips] [--timeout=SECONDS] [FILTER | -FILTER]...
+/* Usage: PROGRAM [--list] [--verbose] [--no-skips] [--together] [--timeout=SECONDS]
+ *                [FILTER | -FILTER]...
  * Runs the tests whose name contains any FILTER, or all of them, but for each -FILTER. */
 #include <ftw.h>
 #include <limits.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -88,6 +90,8 @@ void restart_with(const char *variable, const char *value) {
     FAIL("cannot start %s", program);
 }
 
+static void run_together_from(void *first);
+
 /* Returns the child's exit status, or reports the signal that ended it. */
 static int fork_and_wait(void (*body)(void *), void *argument) {
     fflush(stdout);
@@ -103,7 +107,8 @@ static int fork_and_wait(void (*body)(void *), void *argument) {
     CHECK_EQ(waitpid(child, &status, 0), child);
     if (WIFEXITED(status)) return WEXITSTATUS(status);
     int signal_number = WTERMSIG(status);
-    fprintf(stderr, "%s\n", signal_number == SIGALRM ? "Timed out" : strsignal(signal_number));
+    if (body != run_together_from)
+        fprintf(stderr, "%s\n", signal_number == SIGALRM ? "Timed out" : strsignal(signal_number));
     return 128 + signal_number;
 }
 
@@ -127,13 +132,13 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-static int run_isolated(test *entry) {
+static int run_isolated(void (*body)(void *), test *entry) {
     char scratch[PATH_MAX];
     const char *temporary = getenv("TMPDIR");
     snprintf(scratch, sizeof scratch, "%s/weir-test-XXXXXX", temporary ? temporary : "/tmp");
     CHECK(mkdtemp(scratch));
     setenv(SCRATCH_VARIABLE, scratch, 1);
-    int exit_status = fork_and_wait(run_here, entry);
+    int exit_status = fork_and_wait(body, entry);
     nftw(scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     return exit_status;
 }
@@ -156,6 +161,44 @@ static bool is_selected(const char *name, char **filters) {
     return wanted || !any_wanted;
 }
 
+static void clear_settings(void) {
+    static const char *const SETTINGS[] = {"WEIR_POOL_OPTIONS", "WEIR_PROFILER_OPTIONS",
+                                           "WEIR_GPU_LIMIT", "WEIR_LOG_DIR"};
+    for (size_t i = 0; i < COUNT_OF(SETTINGS); i++) unsetenv(SETTINGS[i]);
+}
+
+/* With --together, tests that start in GPU 0's context share a process, since on a real driver each
+ * context takes long. One that does not pass there is judged alone. */
+enum { NOT_TRIED, PASSED_TOGETHER, NEEDS_ITS_OWN };
+static unsigned char *together; /* by test, shared with the children */
+static char **chosen;
+
+static bool can_share(const test *entry) {
+    const bool is_about_its_process = strstr(entry->file, "fork") || strstr(entry->file, "exit");
+    return !is_about_its_process && is_selected(entry->name, chosen) &&
+           (entry->setup == need_gpu || (!entry->setup && entry->backend));
+}
+
+static void run_together_from(void *first) {
+    CHECK(freopen("/dev/null", "w", stderr));
+    for (test *entry = first; entry < tests + test_count; entry++) {
+        if (!can_share(entry)) continue;
+        together[entry - tests] = NEEDS_ITS_OWN;
+        extend_timeout(1);
+        clear_settings();
+        backend = &BACKENDS[0];
+        run_here(entry);
+        together[entry - tests] = PASSED_TOGETHER;
+    }
+}
+
+static int run_test(test *entry) {
+    if (together && can_share(entry) && together[entry - tests] == NOT_TRIED)
+        run_isolated(run_together_from, entry);
+    if (together && together[entry - tests] == PASSED_TOGETHER) return EXIT_SUCCESS;
+    return run_isolated(run_here, entry);
+}
+
 int main(int argc, char **argv) {
     CHECK(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
     if (argc == 3 && strcmp(argv[1], "--restarted") == 0) return run_restarted(argv[2]);
@@ -165,11 +208,13 @@ int main(int argc, char **argv) {
         if (strcmp(*argv, "--list") == 0) list = true;
         else if (strcmp(*argv, "--verbose") == 0) verbose = true;
         else if (strcmp(*argv, "--no-skips") == 0) no_skips = true;
+        else if (strcmp(*argv, "--together") == 0)
+            together = mmap(NULL, test_count, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         else if (sscanf(*argv, "--timeout=%u", &timeout_seconds) != 1) FAIL("bad flag %s", *argv);
     }
-    static const char *const SETTINGS[] = {"WEIR_POOL_OPTIONS", "WEIR_PROFILER_OPTIONS",
-                                           "WEIR_GPU_LIMIT", "WEIR_LOG_DIR"};
-    for (size_t i = 0; i < COUNT_OF(SETTINGS); i++) unsetenv(SETTINGS[i]);
+    CHECK(together != MAP_FAILED);
+    clear_settings();
+    chosen = argv;
 
     qsort(tests, test_count, sizeof *tests, in_source_order);
     unsigned passed = 0, failed = 0, skipped = 0;
@@ -179,7 +224,7 @@ int main(int argc, char **argv) {
             puts(entry->name);
             continue;
         }
-        int exit_status = run_isolated(entry);
+        int exit_status = run_test(entry);
         if (exit_status == EXIT_SUCCESS) {
             passed++;
             if (verbose) printf("ok   %s\n", entry->name);

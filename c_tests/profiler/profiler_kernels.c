@@ -1,5 +1,7 @@
 /* kernels=on, against the simulated CUPTI. */
 #include <dlfcn.h>
+#include <sched.h>
+#include <time.h>
 
 #include "profiler.h"
 #include "../../sim/cupti/simcupti.h"
@@ -308,4 +310,91 @@ static void exit_while_tracing(void *unused) {
 TEST(an_exit_handler_can_report_and_destroy_after_cupti_has_shut_down) {
     load_cupti();
     run_in_child(exit_while_tracing, NULL);
+}
+
+/* ---- Real versions, and real neighbours ---- */
+
+SIM_TEST(a_cupti_that_needs_a_buffer_always_gets_one_and_tracing_pauses) {
+    setenv("SIMCUPTI_VERSION", "26", 1);
+    load_cupti();
+    weir_profiler *profiler = started("cuda:0", "kernels=on,memory=1MiB");
+    cupti.hold(true);
+    while (cupti.get_state().enabled) launch("flood", US), sched_yield();
+    const uint64_t lent = cupti.get_state().bytes_lent;
+    for (int i = 0; i < 100000; i++) launch("flood", US);
+    CHECK_EQ(cupti.get_state().bytes_lent, lent);
+    cupti.hold(false);
+    while (!cupti.get_state().enabled) sched_yield();
+    launch("after", US);
+    CHECK_EQ(timing_of(profiler, "kernel/after").total_ns, US);
+    CHECK(merged(profiler, "kernel/").dropped > 0);
+    char *report;
+    OK(weir_system_report(WEIR_FORMAT_TEXT, &report));
+    CHECK_HAS(report, "CUPTI before 12.9");
+    weir_string_free(report);
+    OK(weir_profiler_destroy(profiler));
+}
+
+static uint64_t ticks_at_3_ghz(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 3 * ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+}
+
+static void lend_a_buffer(uint8_t **buffer, size_t *bytes, size_t *records) {
+    static uint64_t words[4096];
+    *buffer = (uint8_t *)words, *bytes = sizeof words, *records = 0;
+}
+
+static void ignore_a_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t a, size_t b) {
+    (void)context, (void)stream, (void)buffer, (void)a, (void)b;
+}
+
+/* The calls that PyTorch's profiler makes. It never subscribes. */
+static void switch_torch_profiler(bool on) {
+    int (*set_clock)(uint64_t (*)(void)), (*enable)(int), (*flush)(uint32_t);
+    int (*set_callbacks)(__typeof__(lend_a_buffer) *, __typeof__(ignore_a_buffer) *);
+    cupti_symbol("cuptiActivityRegisterTimestampCallback", &set_clock);
+    cupti_symbol("cuptiActivityRegisterCallbacks", &set_callbacks);
+    cupti_symbol(on ? "cuptiActivityEnable" : "cuptiActivityDisable", &enable);
+    cupti_symbol("cuptiActivityFlushAll", &flush);
+    if (on) CHECK(!set_clock(ticks_at_3_ghz) && !set_callbacks(lend_a_buffer, ignore_a_buffer));
+    CHECK(!enable(10) && (on || !flush(1)));
+}
+
+SIM_TEST(kernel_times_are_right_before_and_after_pytorchs_profiler) {
+    load_cupti();
+    switch_torch_profiler(true), switch_torch_profiler(false);
+    weir_profiler *profiler = started("cuda:0", "kernels=on");
+    for (uint64_t round = 1; round <= 3; round++) {
+        launch("k", MS);
+        OK(weir_profiler_stop(profiler));
+        switch_torch_profiler(true);
+        launch("theirs", MS);
+        CHECK_EQ(merged(profiler, "kernel/").total_ns, round * MS);
+        switch_torch_profiler(false);
+        OK(weir_profiler_start(profiler));
+    }
+    OK(weir_profiler_destroy(profiler));
+}
+
+SIM_TEST(a_profiler_that_pytorchs_has_ousted_says_so_and_leaves_it_alone) {
+    load_cupti();
+    weir_profiler *profiler = started("cuda:0", "kernels=on,memory=1MiB");
+    weir_timing timing;
+    for (int round = 0; round < 10; round++) { /* Each takes one of its three buffers away. */
+        launch("lost", MS);
+        switch_torch_profiler(true);
+        FAILS(weir_profiler_query(profiler, "kernel/lost", &timing, sizeof timing), UNAVAILABLE,
+              "torch.profiler");
+        OK(weir_profiler_stop(profiler));
+        CHECK(cupti.get_state().enabled);
+        switch_torch_profiler(false);
+        OK(weir_profiler_start(profiler));
+    }
+    launch("k", MS);
+    CHECK_EQ(timing_of(profiler, "kernel/k").total_ns, MS);
+    switch_torch_profiler(true);
+    OK(weir_profiler_destroy(profiler));
+    CHECK(cupti.get_state().enabled);
 }

@@ -123,6 +123,10 @@ static bool reports_fault(weir_status status) {
     const int code = fault.way.code;
     const bool means_no = code == CUDA_ERROR_OUT_OF_MEMORY || code == CUDA_ERROR_INVALID_VALUE ||
                           code == CUDA_ERROR_NOT_SUPPORTED;
+    /* A driver that never grants access cannot map, whatever its code. */
+    if (status == WEIR_ERROR_UNAVAILABLE && fault.way.kind == FUNCTION &&
+        strcmp(fault.function, "cuMemSetAccess") == 0)
+        return strstr(weir_last_error(), fault.function);
     if (status == WEIR_ERROR_OUT_OF_MEMORY || status == WEIR_ERROR_UNAVAILABLE) return means_no;
     const bool is_one_function = fault.way.kind & (ONCE | FUNCTION);
     char number[16];

@@ -10,7 +10,7 @@
 /* Guards the options and every write to `pools`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char *options;
-static bool opens_to_peers;
+static bool opens_to_peers, needs_copies;
 static _Atomic(weir_pool *) pools[WEIR_PY_MAX_GPUS];
 
 /* The thread that held the lock does not exist in a forked child. */
@@ -39,6 +39,24 @@ weir_status weir_py_pool_create(const char *device, const char *given, bool to_p
     return weir_pool_create(device, given, pool);
 }
 
+/* CuPy copies between GPUs with cudaMemcpy. For the pools that are created from now on. */
+void weir_py_shared_need_copies(void) {
+    pthread_mutex_lock(&lock);
+    needs_copies = true;
+    pthread_mutex_unlock(&lock);
+}
+
+static weir_status create_shared(const char *device, weir_pool **pool) {
+    if (!needs_copies || !opens_to_peers)
+        return weir_py_pool_create(device, options, opens_to_peers, pool);
+    char *copying;
+    if (asprintf(&copying, "peers=copy,%s", options) < 0)
+        return weir_last_error_set(WEIR_ERROR_INTERNAL, "malloc failed");
+    weir_status status = weir_pool_create(device, copying, pool);
+    free(copying);
+    return status;
+}
+
 weir_pool *weir_py_shared_find(int gpu) { return in_table(gpu) ? pools[gpu] : NULL; }
 
 bool weir_py_shared_any(void) {
@@ -56,7 +74,7 @@ weir_status weir_py_shared_open(int gpu, weir_pool **pool) {
     snprintf(device, sizeof device, "cuda:%d", gpu);
     pthread_mutex_lock(&lock);
     if (!(*pool = pools[gpu])) {
-        status = weir_py_pool_create(device, options, opens_to_peers, pool);
+        status = create_shared(device, pool);
         pools[gpu] = *pool;
     }
     pthread_mutex_unlock(&lock);

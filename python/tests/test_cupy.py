@@ -164,6 +164,24 @@ def test_a_span_times_the_current_stream(sim, cupy):
     assert profiler.query("kernel").total_ns == pytest.approx(2_000_000, abs=1000)
 
 
+@pytest.mark.parametrize("allocator", ["cupy", "weir"])
+@pytest.mark.isolated(gpu="driver", SIMCUDA_NO_PEERS=1)
+def test_copies_between_gpus_that_are_not_peers(sim, cupy, allocator):
+    if allocator == "weir":
+        weir.cupy.install()
+    source = cupy.zeros(100)
+    sim.finish()
+    with cupy.cuda.Device(1):
+        cupy.empty(100).data.copy_from_device_async(source.data, source.nbytes)
+        sim.finish()
+
+
+@pytest.mark.isolated(gpu="driver", SIMCUDA_NO_PEERS=1)
+def test_a_pool_that_would_refuse_those_copies_is_named(cupy):
+    with pytest.warns(RuntimeWarning, match=r"GPUs \[0\].*peers"):
+        weir.cupy.install(weir.Pool("cuda:0"))
+
+
 def test_dlpack_tensors(cupy):
     pool = weir.Pool("cuda:0")
     tensor = pool.empty((2, 3), "float16")

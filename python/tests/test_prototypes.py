@@ -14,7 +14,9 @@ SCALARS = {
     "int64_t": ctypes.c_int64,
     "uint32_t": ctypes.c_uint32,
     "weir_span": ctypes.c_uint64,
-    **dict.fromkeys(["weir_status", "weir_dtype", "weir_format", "weir_alloc_flags"], ctypes.c_uint32),
+    **dict.fromkeys(
+        ["weir_status", "weir_dtype", "weir_format", "weir_alloc_flags"], ctypes.c_uint32
+    ),
     **dict.fromkeys(["void *", "weir_stream", "weir_oom_handler"], ctypes.c_void_p),
 }
 
@@ -30,7 +32,9 @@ def in_ctypes(declared):
 
 def header():
     table = run([ROOT / "c_tests/harness/list_api.sh", ROOT / "include/weir.h"]).stdout
-    for result, name, parameters in re.findall(r"^\w+\((?:([^,(]*), )?(\w+), \((.*?)\)", table, re.M):
+    for result, name, parameters in re.findall(
+        r"^\w+\((?:([^,(]*), )?(\w+), \((.*?)\)", table, re.M
+    ):
         kinds = [re.sub(r"\w+$", "", one) for one in parameters.split(", ") if one != "void"]
         yield name, (in_ctypes(result or "void"), list(map(in_ctypes, kinds)))
 

@@ -277,3 +277,20 @@ def test_exit_with_live_tensors_and_graphs():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         torch.kept = [empty(MiB), torch.ones(5), graph]
+
+
+def test_kernels_are_not_traced_while_pytorchs_profiler_runs(sim):
+    with (
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]),
+        pytest.raises(weir.UnavailableError, match=r"torch\.profiler is running"),
+    ):
+        weir.Profiler("cuda:0", kernels=True)
+
+
+@pytest.mark.parametrize("chosen", [None, "1"])
+def test_nccl_registers_no_captured_buffers_unless_it_was_told_to(chosen, monkeypatch):
+    monkeypatch.delenv("NCCL_GRAPH_REGISTER", raising=False)
+    if chosen:
+        monkeypatch.setenv("NCCL_GRAPH_REGISTER", chosen)
+    weir.torch.install()
+    assert os.environ["NCCL_GRAPH_REGISTER"] == (chosen or "0")

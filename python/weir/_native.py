@@ -72,6 +72,7 @@ _declare(
     weir_device_stats=[c_char_p, *_Struct],
     weir_device_reset_peaks=[c_char_p],
     weir_device_account=[c_char_p, c_int64, c_int64],
+    weir_system_report=[c_uint32, POINTER(c_char_p)],
     weir_tag_set=[c_char_p],
     weir_last_oom=_Struct,
     weir_pool_check_options=[c_char_p, c_char_p],
@@ -100,9 +101,16 @@ _declare(
     weir_profiler_query_prefix=[_Handle, c_char_p, *_Struct],
     weir_profiler_report=[_Handle, c_uint32, POINTER(c_char_p)],
 )
-_declare(hooks, None, weir_py_owner_retain=[_Handle], weir_py_follow_task=[])
+_declare(
+    hooks,
+    None,
+    weir_py_owner_retain=[_Handle],
+    weir_py_follow_task=[],
+    weir_py_shared_need_copies=[],
+)
 _declare(capsules, c_bool, weir_py_task_tags_start=[py_object])
 _declare(hooks, c_bool, weir_py_shared_any=[])
+_declare(hooks, _Handle, weir_py_shared_find=[c_int])
 _declare(
     hooks,
     _Status,

@@ -5,7 +5,10 @@ the process never needs, and keep forked children from using CUDA.
 """
 
 import ctypes
+import json
+import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 
 from weir import _convert
@@ -14,6 +17,7 @@ from weir._errors import InvalidArgumentError, WrongStateError, check
 from weir._native import api, hooks
 from weir._pool import Pool, kind_of, opens_to_peers
 
+_MAX_GPUS = 128
 _gpu_pools: dict[int, Pool] = {}
 _host_pool: dict[str, Pool] = {}  # Keyed by the options that it was made with.
 _gpu_options = ""
@@ -65,6 +69,28 @@ def configure_gpus(pools: Iterable[Pool], options: Mapping[str, Option]) -> None
         _gpu_pools[gpu] = pool
     check(hooks.weir_py_shared_set_options(text, opens_to_peers("cuda", wanted)))
     _gpu_options = wanted
+    if "cupy" in sys.modules:
+        hooks.weir_py_shared_need_copies()
+    # NCCL would try to register the buffers of captured collectives, which needs export=on.
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+
+
+def gpus_that_refuse_copies() -> list[int]:
+    """Return those whose shared pools are mapped, on a machine where some GPUs are not peers."""
+    mapped = [
+        gpu
+        for gpu in range(_MAX_GPUS)
+        if hooks.weir_py_shared_find(gpu)
+        and json.loads(gpu_pool(gpu).report("json"))["backend"] == "mapped"
+    ]
+    return mapped if mapped and "no_peers" in _quirks() else []
+
+
+def _quirks() -> dict[str, str]:
+    def describe(_: int, form: int, text: object) -> int:
+        return int(api.weir_system_report(form, text))
+
+    return dict(json.loads(_convert.report(describe, 0, "json", ("json",)))["quirks"])
 
 
 def check_host(pool: Pool | None, options: Mapping[str, Option]) -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,13 @@ def install(*pools: Pool, stream_ordered: bool = True, **options: Option) -> Non
     device is synchronised before its memory is used again.
     """
     _shared.configure_gpus(pools, options)
+    if gpus := _shared.gpus_that_refuse_copies():
+        warnings.warn(
+            f"the pools of GPUs {gpus} are mapped, so CuPy cannot copy to GPUs that are not peers: "
+            'import cupy before the pools are first used, or make them with peers="copy"',
+            RuntimeWarning,
+            stacklevel=2,
+        )
     default = cupy.get_default_memory_pool()
     if not isinstance(default, _MemoryPool):
         default = cupy._default_memory_pool = _MemoryPool(default)

@@ -47,6 +47,7 @@ typedef struct {
     uint64_t later[13];
 } CUpti_ActivityKernel10;
 
+typedef uint64_t (*CUpti_TimestampCallbackFunc)(void);
 typedef void (*CUpti_CallbackFunc)(void *, uint32_t, uint32_t, const void *);
 typedef void (*CUpti_BuffersCallbackRequestFunc)(uint8_t **, size_t *, size_t *);
 typedef void (*CUpti_BuffersCallbackCompleteFunc)(CUcontext, uint32_t, uint8_t *, size_t, size_t);

@@ -12,7 +12,7 @@ $(SIMCUPTI_DIR)/libcupti.so.%: sim/cupti/simcupti.c $(wildcard sim/cupti/*.h)
 # One that exports nothing.
 $(SIMCUPTI_DIR)/empty/libcupti.so.13: sim/cupti/simcupti.c
 	@mkdir -p $(@D)
-	$(SIMCUPTI_CC) -fvisibility=hidden $< -ldl -o $@
+	$(SIMCUPTI_CC) -DCUPTI_MAJOR=13 -fvisibility=hidden $< -ldl -o $@
 
 # The simulated driver, with launches that this CUPTI reports.
 $(BUILD)/profiler/driver/libcuda.so.1: sim/cupti/launches.c $(SIMCUPTI_DIR)/libcupti.so.13 \

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #ifdef NVIDIA_HEADERS
@@ -38,6 +39,8 @@ static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static buffer *buffers; /* oldest first; only the last may have room */
 static uint64_t clock_ns = UINT64_C(1800000000) * 1000000000;
+static uint64_t ticks_per_ns = 1; /* of the client's clock */
+static CUpti_TimestampCallbackFunc client_clock;
 static size_t dropped;
 static uint32_t period_ms;
 static bool held, worker_paused, worker_started, shut_down;
@@ -86,6 +89,11 @@ static CUptiResult admit(const char *function) {
     if (!failing_function || strcmp(failing_function, function) != 0) return CUPTI_SUCCESS;
     failing_function = NULL;
     return failing_result;
+}
+
+static uint32_t version(void) {
+    const char *given = getenv("SIMCUPTI_VERSION");
+    return given ? (uint32_t)atoi(given) : CUPTI_MAJOR == 12 ? 27 : 130000;
 }
 
 /* ---- Buffers ---- */
@@ -142,6 +150,7 @@ static buffer *buffer_with_room(void) {
     buffer lent = {NULL, 0, OTHER_RECORD_BYTES, 0, false, NULL};
     size_t most_records = SIZE_MAX;
     request(&lent.start, &lent.size, &most_records);
+    require(lent.start || version() >= 27, "request", "before 12.9, no buffer is a crash");
     if (!lent.start) return NULL;
     require((uintptr_t)lent.start % 8 == 0, "request", "the buffer is not 8-byte aligned");
     require(lent.size >= lent.used + sizeof(kernel_record), "request", "no record fits");
@@ -157,8 +166,8 @@ static buffer *buffer_with_room(void) {
 /* Until a kernel has run, its record keeps its duration in `completed`. */
 static void run(kernel_record *record) {
     if (record->completed != SIMCUPTI_NO_TIMES) {
-        record->start = clock_ns;
-        record->end = clock_ns += record->completed;
+        record->start = clock_ns * ticks_per_ns;
+        record->end = (clock_ns += record->completed) * ticks_per_ns;
     }
     record->completed = 0;
 }
@@ -238,7 +247,6 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
                                            CUpti_BuffersCallbackCompleteFunc completed) {
     ENTER;
     if (!requested || !completed) return CUPTI_ERROR_INVALID_PARAMETER;
-    require(state.subscribed, __func__, "a client must subscribe first");
     request = requested;
     complete = completed;
     if (!worker_started)
@@ -249,7 +257,7 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     ENTER;
     require(kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, __func__, "that kind is not simulated");
-    require(state.subscribed && request, __func__, "no subscriber, or no callbacks");
+    require(request, __func__, "no callbacks");
     state.enabled = true;
     return CUPTI_SUCCESS;
 }
@@ -299,7 +307,36 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
 CUptiResult cuptiGetTimestamp(uint64_t *timestamp) {
     ENTER;
     if (!timestamp) return CUPTI_ERROR_INVALID_PARAMETER;
-    *timestamp = clock_ns;
+    if (client_clock) client_clock();
+    *timestamp = clock_ns * ticks_per_ns;
+    return CUPTI_SUCCESS;
+}
+
+static uint64_t real_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* Only the clock's rate matters here. It is measured again if the thread was held up. */
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
+    ENTER;
+    if (!clock) return CUPTI_ERROR_INVALID_PARAMETER;
+    client_clock = clock;
+    uint64_t outer, inner, ticks;
+    do {
+        const uint64_t before = real_ns(), first = clock(), from = real_ns();
+        while ((inner = real_ns() - from) < 100000) {}
+        ticks = clock() - first;
+        outer = real_ns() - before;
+    } while (outer > inner + inner / 10);
+    ticks_per_ns = (ticks + inner / 2) / inner;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetVersion(uint32_t *number) {
+    ENTER;
+    *number = version();
     return CUPTI_SUCCESS;
 }
 

@@ -5,6 +5,7 @@ functions. `start` replaces rows of that table, and so must run before CuPy is i
 """
 
 import ctypes
+import os
 from collections.abc import Callable
 from ctypes import byref, c_int, c_ssize_t, c_uint, c_void_p, py_object
 from typing import Any
@@ -74,6 +75,18 @@ def start(sim: Simulator) -> None:
         sim.call("cuMemsetD8Async", c_void_p(address), value, c_ssize_t(size), c_void_p(stream))
 
     _replace("memsetAsync", py_object, [c_ssize_t, c_int, c_ssize_t, c_ssize_t], memset)
+
+    def copy(to: int, source: int, size: int, _kind: int = 0, stream: int = 0) -> None:
+        ends = c_void_p(to), c_void_p(source)
+        if status := sim.driver.cuMemcpyAsync(*ends, c_ssize_t(size), c_void_p(stream)):
+            raise runtime.CUDARuntimeError(status)
+
+    def can_access_peer(gpu: int, peer: int) -> int:
+        return int(gpu != peer and os.environ.get("SIMCUDA_NO_PEERS") != "1")
+
+    _replace("memcpy", py_object, [c_ssize_t] * 3, copy)
+    _replace("memcpyAsync", py_object, [*[c_ssize_t] * 3, c_int, c_ssize_t], copy)
+    _replace("deviceCanAccessPeer", c_int, [c_int, c_int], can_access_peer)
 
     def malloc(size: int) -> int | None:
         block = c_void_p()

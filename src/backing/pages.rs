@@ -49,10 +49,6 @@ impl PageBacking {
         self.source.can_alias()
     }
 
-    pub fn refuses_at_grant(&self) -> bool {
-        self.source.refuses_at_grant()
-    }
-
     /// Unbounded until a larger one has been refused.
     pub fn largest_range(&self) -> u64 {
         self.largest_range.load(Relaxed)

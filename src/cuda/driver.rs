@@ -220,6 +220,8 @@ const ESSENTIAL: &[&str] = &[
     "cuMemGetInfo_v2",
 ];
 
+const TAKE_MEMORY: &[&str] = &["cuMemAlloc_v2", "cuMemCreate", "cuMemMap", "cuMemSetAccess"];
+
 #[cold]
 fn missing(symbol: &str) -> Error {
     Error::unavailable(format_args!(
@@ -292,6 +294,8 @@ impl Driver {
         Error::new(
             match code {
                 OUT_OF_MEMORY => Kind::Refused,
+                // How WSL2 says that the card is full. These calls have no other use for the code.
+                NOT_READY if TAKE_MEMORY.contains(&function) => Kind::Refused,
                 _ => Kind::Driver(code),
             },
             format_args!(

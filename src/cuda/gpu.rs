@@ -71,6 +71,15 @@ impl Gpu {
         self.has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
     }
 
+    /// Whether its memory is the host's, as on a DGX Spark or a Jetson.
+    pub fn is_integrated(self) -> Result<bool> {
+        self.has(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)
+    }
+
+    pub fn has_all_as_peers(self) -> Result<bool> {
+        Ok(self.peers()?.len() as u32 + 1 == self.driver.gpu_count()?)
+    }
+
     pub(super) fn has(self, attribute: CUdevice_attribute) -> Result<bool> {
         let mut value = 0;
         // SAFETY: a place for the result.

@@ -14,3 +14,4 @@ pub mod segments;
 pub mod state;
 pub mod stream;
 pub mod timing;
+pub mod trial;

@@ -1,5 +1,6 @@
 //! GPU memory through CUDA's virtual memory management.
 
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -8,12 +9,15 @@ use cudarc::driver::sys::{
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1,
     CUmemAllocationType, CUmemLocation, CUmemLocationType, CUresult,
 };
+use parking_lot::Mutex;
 
 use super::context::Context;
 use super::driver::{Driver, INVALID_VALUE};
 use super::gpu::Gpu;
+use super::trial::{self, Outcome};
 use crate::error::{Error, Kind, Result};
 use crate::extent::{Extent, GRANULE};
+use crate::os::system;
 use crate::source::PageSource;
 
 const FUNCTIONS: &[&str] = &[
@@ -45,22 +49,29 @@ fn location(gpu: Gpu) -> CUmemLocation {
     }
 }
 
+#[derive(Clone)]
 pub struct GpuPages {
     context: Arc<Context>,
     access: Vec<CUmemAccessDesc>,
     /// Network cards may then read the pages directly, as they may `cuMemAlloc`'s.
     rdma: bool,
+    is_exportable: bool,
 }
 
 impl GpuPages {
     /// UNAVAILABLE if the driver cannot map.
-    pub fn new(context: &Arc<Context>, peers: bool) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, peers: bool, is_exportable: bool) -> Result<Self> {
         let gpu = context.gpu();
         gpu.driver.require(FUNCTIONS)?;
         if !gpu.can_map()? {
             return Err(Error::unavailable(
                 "the GPU has no virtual memory management",
             ));
+        }
+        let export =
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+        if is_exportable && !gpu.has(export)? {
+            return Err(Error::unavailable("the GPU cannot export its pages"));
         }
         let peers = if peers { gpu.peers()? } else { Vec::new() };
         let read_write = |gpu| CUmemAccessDesc {
@@ -72,6 +83,7 @@ impl GpuPages {
             context: context.clone(),
             access: [gpu].into_iter().chain(peers).map(read_write).collect(),
             rdma: gpu.has(rdma)?,
+            is_exportable,
         };
         let minimum = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM as u32;
         let (mut granularity, properties) = (0, pages.properties());
@@ -89,10 +101,34 @@ impl GpuPages {
         }
     }
 
+    /// WSL2 advertises more than it will grant access to, so a page is tried: as advertised, and
+    /// then without RDMA. Where there is no room for it, the GPU's last trial counts.
+    pub fn proven(mut self, has_room: bool) -> Result<Self> {
+        static LAST_TRIALS: Mutex<BTreeMap<u32, Result<bool>>> = Mutex::new(BTreeMap::new());
+        let gpu = self.context.gpu().ordinal();
+        let rdma = loop {
+            let tried = has_room.then(|| trial::of_one_page(Box::new(self.clone())));
+            match tried.transpose()?.unwrap_or(Outcome::NoRoom) {
+                Outcome::Works => break Ok(self.rdma),
+                Outcome::NoAccess(_) if self.rdma => self.rdma = false,
+                Outcome::NoAccess(error) => break Err(Error::unavailable(error)),
+                Outcome::NoRoom => {
+                    let last = LAST_TRIALS.lock().get(&gpu).cloned();
+                    break last.unwrap_or_else(|| Ok(self.rdma && !system::is_wsl()));
+                }
+            }
+        };
+        LAST_TRIALS.lock().insert(gpu, rdma.clone());
+        rdma.map(|rdma| Self { rdma, ..self })
+    }
+
     fn properties(&self) -> CUmemAllocationProp {
         CUmemAllocationProp {
             type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            requestedHandleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            requestedHandleTypes: match self.is_exportable {
+                true => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                false => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            },
             location: location(self.context.gpu()),
             win32HandleMetaData: null_mut(),
             allocFlags: CUmemAllocationProp_st__bindgen_ty_1 {

@@ -103,6 +103,10 @@ pub(super) unsafe fn tidy_with_pool(
 ///                  that cache memory registrations (RDMA, CUDA-aware MPI) need.
 ///                  Default: mapped, or plain where the driver cannot map.
 ///   peers=on|off   let other GPUs' kernels reach the memory. Default: off, as cudaMallocAsync.
+///   peers=copy     cudaMemcpy works between all GPUs: as peers=on if the memory is mapped, which
+///                  by default it is only where all GPUs can be peers.
+///   export=on|off  make mapped pages that NCCL can register, and others can import by a file
+///                  descriptor. End a registration before its block is freed. Default: off.
 ///   reuse=any|stream   who gets a freed block. any: the stream that freed it, and others once
 ///                  the device has passed the free. stream: as in PyTorch and CuPy, only the
 ///                  stream that made it, whichever streams still use it; others get it after the

@@ -24,7 +24,8 @@ use crate::report::{chrome_trace, profile_json, profile_metrics, profile_text};
 ///                  1,000 names, and over 8,192 spans in flight on a stream or thread.
 ///   kernels=on|off also time every kernel on the device, without spans, through CUPTI. They are
 ///                  listed as "kernel/" and the demangled name. UNAVAILABLE if CUPTI is missing
-///                  or another tool holds it. Default: off.
+///                  or another tool holds it; so are queries, until the next start, once
+///                  torch.profiler has taken it. Default: off.
 ///   log=on|off     print the span's name and the device's allocated, reserved and peak bytes to
 ///                  stderr after each span. Default: off.
 pub struct weir_profiler(Profiler);

@@ -14,6 +14,7 @@ use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 use crate::options::{Size, on_off};
 use crate::os::host_memory::HostMemory;
+use crate::os::system::is_wsl;
 use crate::pool::Config;
 use crate::profiler::Settings;
 use crate::report::system::{Card, System};
@@ -59,6 +60,8 @@ fn survey() -> System {
             name: gpu.name()?,
             bytes: gpu.total_bytes()?,
             can_map: gpu.can_map()?,
+            is_integrated: gpu.is_integrated()?,
+            has_all_as_peers: gpu.has_all_as_peers()?,
         })
     };
     let cards: Result<Vec<_>> =
@@ -92,11 +95,12 @@ fn survey() -> System {
     ];
     System {
         cupti: match driver {
-            Ok(driver) => cupti::Cupti::load(driver).map(drop),
+            Ok(driver) => cupti::Cupti::load(driver).map(cupti::Cupti::takes_no_for_an_answer),
             Err(_) => Err(Error::unavailable("it needs a driver")),
         },
         driver: driver.and_then(Driver::version),
         cards: cards.unwrap_or_default(),
+        is_wsl: is_wsl(),
         host_bytes: HostMemory::now().total,
         pool_options: Config::read(DeviceName::Cuda(0), "").map(|config| config.to_string()),
         profiler_options: Settings::read(device, "").map(profiler),

@@ -3,9 +3,11 @@
 
 mod ceiling;
 mod room;
+mod unified;
 
 pub use ceiling::Ceiling;
 pub use room::{Allowance, Cause, Room};
+pub use unified::free_on_unified_memory;
 
 pub const UNLIMITED: u64 = u64::MAX;
 

@@ -38,10 +38,6 @@ impl PageSource for HostPages {
         false
     }
 
-    fn refuses_at_grant(&self) -> bool {
-        true
-    }
-
     /// An eighth of `ulimit -v`: addresses that Weir merely might use must not starve malloc.
     /// Valgrind has only some tens of GiB for the whole program.
     fn spare_addresses(&self) -> u64 {

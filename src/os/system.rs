@@ -82,3 +82,8 @@ pub fn write_stderr(line: &str) {
     let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
     let _ = stderr.write_all(line.as_bytes());
 }
+
+/// Whether this is Linux under Windows, in a container or not.
+pub fn is_wsl() -> bool {
+    std::env::var_os("WSL_DISTRO_NAME").is_some() || std::path::Path::new("/dev/dxg").exists()
+}

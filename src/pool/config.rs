@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
+use crate::limits::UNLIMITED;
 use crate::options::{self, Size};
 use crate::text::{cut, quoted};
 
-const KEYS: [&str; 8] = [
-    "name", "limit", "headroom", "backend", "peers", "reuse", "wait", "capacity",
+const KEYS: [&str; 9] = [
+    "name", "limit", "headroom", "backend", "peers", "reuse", "wait", "capacity", "export",
 ];
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const MAX_NAME_BYTES: usize = 255;
@@ -23,6 +24,14 @@ pub enum Backend {
     Plain,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peers {
+    Off,
+    On,
+    /// `cudaMemcpy` works between all GPUs.
+    Copy,
+}
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub name: Option<String>,
@@ -30,7 +39,8 @@ pub struct Config {
     pub headroom: Size,
     /// None: mapped where that works.
     pub backend: Option<Backend>,
-    pub peers: bool,
+    pub peers: Peers,
+    pub is_exportable: bool,
     /// `reuse=stream`.
     pub stays_on_stream: bool,
     /// None: `DEFAULT_WAIT`, or as long as a request asks.
@@ -55,7 +65,8 @@ impl Config {
             limit: None,
             headroom: Size::percent(is_card.into()),
             backend: None,
-            peers: false,
+            peers: Peers::Off,
+            is_exportable: false,
             stays_on_stream: false,
             wait: None,
             capacity: 1 << 40,
@@ -70,6 +81,11 @@ impl Config {
         Ok(config)
     }
 
+    /// The pool's own and the process's, in bytes.
+    pub fn limits(&self, device_bytes: u64) -> [u64; 2] {
+        [self.limit, self.process_limit].map(|size| size.map_or(UNLIMITED, |s| s.of(device_bytes)))
+    }
+
     fn apply(&mut self, device: DeviceName, text: &str) -> Result<()> {
         options::read(text, &KEYS, |key, value| {
             match key {
@@ -77,7 +93,8 @@ impl Config {
                 "limit" => self.limit = Some(options::size(value)?),
                 "headroom" => self.headroom = options::size(value)?,
                 "backend" => self.backend = Some(backend(device, value)?),
-                "peers" => self.peers = options::switch(value)?,
+                "peers" => self.peers = peers(value)?,
+                "export" => self.is_exportable = options::switch(value)?,
                 "reuse" => {
                     self.stays_on_stream =
                         options::choice(value, &[("any", false), ("stream", true)])?
@@ -108,7 +125,13 @@ impl fmt::Display for Config {
             f.write_str("reuse=stream,")?;
         }
         let wait = self.wait.unwrap_or(DEFAULT_WAIT).as_secs_f64();
-        let peers = options::on_off(self.peers);
+        if self.is_exportable {
+            f.write_str("export=on,")?;
+        }
+        let peers = match self.peers {
+            Peers::Copy => "copy",
+            peers => options::on_off(peers == Peers::On),
+        };
         write!(f, "headroom={},peers={peers},wait={wait}", self.headroom)
     }
 }
@@ -119,6 +142,14 @@ fn name(value: &str) -> Result<String> {
             "the value is empty; give a label such as name=weights",
         )),
         _ => Ok(String::from_utf8_lossy(&cut(value.as_bytes(), MAX_NAME_BYTES)).into()),
+    }
+}
+
+fn peers(value: &str) -> Result<Peers> {
+    match options::switch(value) {
+        Ok(is_on) => Ok(if is_on { Peers::On } else { Peers::Off }),
+        Err(_) if value.eq_ignore_ascii_case("copy") => Ok(Peers::Copy),
+        Err(error) => Err(Error::invalid(format_args!("{error}, or copy"))),
     }
 }
 

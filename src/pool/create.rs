@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Pool;
 use super::books::Books;
-use super::config::{Backend, Config};
+use super::config::{Backend, Config, Peers};
 use super::devices::{REGISTRIES, registries};
 use crate::backing::{Backing, VirtualCard};
 use crate::cuda::context::Context;
@@ -88,25 +88,38 @@ impl Pool {
         let bytes = context.gpu().total_bytes()?;
         let assemble =
             |backing| Self::assemble(Site::new(name, bytes, Some(context)), backing, config);
-        if config.backend != Some(Backend::Plain) {
-            let pages = GpuPages::new(context, config.peers);
-            match pages.and_then(|pages| assemble(Backing::pages(pages))) {
-                Err(error) if error.kind() == Kind::Unavailable && config.backend.is_some() => {
-                    let message = format!("backend=mapped: {error}; use backend=plain");
+        let asked_for_pages = match config.backend {
+            Some(Backend::Mapped) => Some("backend=mapped"),
+            _ => config.is_exportable.then_some("export=on"),
+        };
+        // Between GPUs that are not peers, cudaMemcpy refuses mapped memory.
+        let needs_plain = config.backend == Some(Backend::Plain)
+            || config.peers == Peers::Copy
+                && asked_for_pages.is_none()
+                && !context.gpu().has_all_as_peers()?;
+        if !needs_plain {
+            let pages = GpuPages::new(context, config.peers != Peers::Off, config.is_exportable);
+            let pages = pages.and_then(|pages| try_within_limits(pages, name, bytes, config));
+            match (
+                pages.and_then(|pages| assemble(Backing::pages(pages))),
+                asked_for_pages,
+            ) {
+                (Err(error), Some(option)) if error.kind() == Kind::Unavailable => {
+                    let message = format!("{option}: {error}; use backend=plain");
                     return Err(Error::unavailable(message));
                 }
-                Err(error) if error.kind() == Kind::Unavailable => {}
-                result => return result,
+                (Err(error), None) if error.kind() == Kind::Unavailable => {}
+                (result, _) => return result,
             }
         }
-        assemble(Backing::segments(GpuSegments::new(context, config.peers)?))
+        let segments = GpuSegments::new(context, config.peers == Peers::On)?;
+        assemble(Backing::segments(segments))
     }
 
     pub(super) fn assemble(site: Site, backing: Backing, config: &Config) -> Result<Arc<Self>> {
         static CREATED: AtomicU64 = AtomicU64::new(0);
         let (device, device_bytes) = (site.device, site.bytes);
-        let [limit, process_limit] = [config.limit, config.process_limit]
-            .map(|size| size.map_or(UNLIMITED, |size| size.of(device_bytes)));
+        let [limit, process_limit] = config.limits(device_bytes);
         let (is_paged, is_host) = (backing.as_pages().is_some(), device == DeviceName::Host);
         let memory = Memory {
             is_pinned: matches!(device, DeviceName::Pinned(_)),
@@ -117,6 +130,8 @@ impl Pool {
             Some(streams) => Order::new(streams, memory)?,
             None => Order::without_streams(),
         };
+        let gpu = site.context.as_ref().map(|context| context.gpu());
+        let is_unified = gpu.map_or(Ok(false), Gpu::is_integrated)?;
         let books = Books {
             space: Space::new(
                 order,
@@ -142,6 +157,7 @@ impl Pool {
             },
             device_text: CString::new(device.to_string()).expect("no NUL"),
             device_bytes,
+            is_unified,
             first_capacity: device_bytes.min(limit).min(process_limit),
             headroom: config.headroom.of(device_bytes),
             wait: config.wait,
@@ -165,6 +181,20 @@ impl Pool {
         }
         Ok(pool)
     }
+}
+
+/// The page of the trial counts against the limits like any other.
+fn try_within_limits(
+    pages: GpuPages,
+    device: DeviceName,
+    device_bytes: u64,
+    config: &Config,
+) -> Result<GpuPages> {
+    let registry = registries().of(device);
+    let _gate = registry.gate();
+    let [limit, process_limit] = config.limits(device_bytes);
+    let room = (process_limit.min(registry.process_limit())).saturating_sub(registry.held());
+    pages.proven(room.min(limit) >= GRANULE)
 }
 
 impl ForkSafe for Pool {

@@ -10,7 +10,7 @@ use crate::cuda::barrier::Barrier;
 use crate::cuda::captures;
 use crate::cuda::context::release_leftovers;
 use crate::cuda::driver::is_fatal;
-use crate::cuda::state;
+use crate::cuda::{state, trial};
 use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 use crate::text::Bytes;
@@ -37,6 +37,7 @@ pub fn reap() {
         pool.contain(|_| pool.try_to_vanish());
     }
     captures::forget_ended();
+    trial::release_leftovers();
     release_leftovers();
 }
 

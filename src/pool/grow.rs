@@ -42,15 +42,16 @@ impl Pool {
 
         let (pending, held) = (books.space.begin_claim(&placement), books.meter.reserved());
         let (mut books, carried_out) = self.carry_out(gate, books, pages, &placement.plan);
-        if let Err((error, bytes)) = carried_out {
+        if let Err((error, step)) = carried_out {
             books.space.undo_claim(pending);
-            if pages.refuses_at_grant() {
-                // Kept, the new pages would pass for memory that the system has given.
+            if let Step::Grant(_) = step {
+                // The host and Windows find out only here whether there is memory. Kept, the new
+                // pages would pass for memory that has been given.
                 let plan = (books.space).plan_release(books.meter.reserved().saturating_sub(held));
                 let (_books, released) = self.carry_out(gate, books, pages, &plan);
                 released.map_err(|(error, _)| error)?;
             }
-            return attempt.classify(error, bytes);
+            return attempt.classify(error, step.size());
         }
         let claim = books.space.finish_claim(pending);
         Ok(Growth::Served(books.serve(claim, request)))
@@ -97,19 +98,19 @@ impl Pool {
     }
 
     /// Takes the steps with the books unlocked, and enters each that worked. An error comes with
-    /// the size of the step that met it.
+    /// the step that met it.
     pub(super) fn carry_out<'a>(
         &'a self,
         _: &Gate,
         mut books: Locked<'a, Books>,
         pages: &PageBacking,
         plan: &Plan,
-    ) -> (Locked<'a, Books>, std::result::Result<(), (Error, u64)>) {
+    ) -> (Locked<'a, Books>, std::result::Result<(), (Error, Step)>) {
         let _alarm = self.books.alarm();
         books.space.begin_plan(plan);
         drop(books);
         let result = (plan.steps.iter())
-            .try_for_each(|&step| self.take_step(pages, step).map_err(|e| (e, step.size())));
+            .try_for_each(|&step| self.take_step(pages, step).map_err(|e| (e, step)));
         let mut books = self.books.lock();
         books.space.end_plan();
         (books, result)

@@ -60,6 +60,8 @@ pub struct Pool {
     title: Title,
     device_text: CString,
     device_bytes: u64,
+    /// A GPU whose memory is the host's.
+    is_unified: bool,
     /// The least of the device and the limits, at creation.
     first_capacity: u64,
     headroom: u64,

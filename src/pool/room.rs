@@ -4,7 +4,7 @@ use super::Pool;
 use super::books::Books;
 use crate::device_name::DeviceName;
 use crate::error::Result;
-use crate::limits::{Allowance, Cause, Ceiling, Room};
+use crate::limits::{Allowance, Cause, Ceiling, Room, free_on_unified_memory};
 use crate::os::host_memory::{HostMemory, resident_bytes};
 
 impl Pool {
@@ -20,7 +20,13 @@ impl Pool {
     pub(super) fn room(&self, ceiling: Ceiling) -> Result<Room> {
         let held = self.held_on_card();
         let (free, total) = match (self.title.device, &self.context) {
-            (DeviceName::Cuda(_), Some(context)) => context.free_and_total_bytes()?,
+            (DeviceName::Cuda(_), Some(context)) => match context.free_and_total_bytes()? {
+                (free, total) if self.is_unified => {
+                    let available = HostMemory::now().available;
+                    (free_on_unified_memory(free, available, total, held), total)
+                }
+                figures => figures,
+            },
             _ => (self.device_bytes.saturating_sub(held), self.device_bytes),
         };
         let used = total.saturating_sub(ceiling.believe(free, held));

@@ -1,5 +1,5 @@
-//! The buffers that CUPTI writes its records into. There are never more than the tracers' budgets
-//! allow: when all are out, CUPTI gets none, and counts what it drops.
+//! The buffers that CUPTI writes its records into. When all that the tracers' budgets allow
+//! are out, CUPTI gets none, and counts what it drops. One that would crash gets an overdraft.
 
 use std::mem::MaybeUninit;
 
@@ -40,17 +40,27 @@ impl Buffers {
         self.idle.truncate(buffers.saturating_sub(self.lent.len()));
     }
 
-    pub fn lend(&mut self) -> Option<*mut u8> {
-        if self.lent.len() >= self.allowed {
-            return None;
-        }
+    pub fn are_all_out(&self) -> bool {
+        self.lent.len() >= self.allowed
+    }
+
+    pub fn are_half_back(&self) -> bool {
+        self.lent.len() <= self.allowed / 2
+    }
+
+    /// CUPTI has handed all that are out to another tool.
+    pub fn forget_loans(&mut self) {
+        self.lent.clear();
+    }
+
+    pub fn lend(&mut self) -> *mut u8 {
         let new = || Box::new_uninit_slice(BUFFER_BYTES / size_of::<u64>()).into_vec();
         let mut buffer = self.idle.pop().unwrap_or_else(new);
         let address = buffer.as_mut_ptr().cast();
         self.loans += 1;
         let number = self.loans;
         self.lent.push(Loan { buffer, number });
-        Some(address)
+        address
     }
 
     /// A buffer that an earlier client of CUPTI lent is not ours to keep.

@@ -5,7 +5,6 @@ use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use super::Kernel;
 use crate::cuda::driver::Driver;
 use crate::error::{Error, Kind, Result};
 
@@ -15,6 +14,8 @@ const FLUSH_FORCED: u32 = 1;
 const MULTIPLE_SUBSCRIBERS: u32 = 39;
 /// How often CUPTI's thread hands back full buffers. Left to itself, it lets them run out.
 const FLUSH_PERIOD_MS: u32 = 5;
+/// That of CUDA 12.9.
+const FIRST_VERSION_TO_TAKE_NO_BUFFER: u32 = 27;
 
 pub type Requested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub type Completed = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
@@ -38,6 +39,23 @@ struct KernelRecord {
 
 const _: () = assert!(std::mem::offset_of!(KernelRecord, name) == 104);
 
+pub struct Kernel<'a> {
+    /// Mangled.
+    pub symbol: &'a [u8],
+    pub(super) device: u32,
+    /// CUPTI's own number for it.
+    pub stream: u32,
+    pub start_ns: u64,
+    end_ns: u64,
+}
+
+impl Kernel<'_> {
+    /// Nothing if CUPTI could not collect the times.
+    pub fn duration_ns(&self) -> Option<u64> {
+        (self.end_ns.checked_sub(self.start_ns)).filter(|_| self.start_ns != 0)
+    }
+}
+
 pub struct Cupti {
     subscribe: unsafe extern "C" fn(*mut *mut c_void, Callback, *mut c_void) -> u32,
     unsubscribe: unsafe extern "C" fn(*mut c_void) -> u32,
@@ -49,6 +67,8 @@ pub struct Cupti {
     dropped: unsafe extern "C" fn(*mut c_void, u32, *mut usize) -> u32,
     flush_period: Option<unsafe extern "C" fn(u32) -> u32>,
     timestamp: Option<unsafe extern "C" fn(*mut u64) -> u32>,
+    register_clock: Option<unsafe extern "C" fn(extern "C" fn() -> u64) -> u32>,
+    takes_no_for_an_answer: bool,
     result_string: Option<unsafe extern "C" fn(u32, *mut *const c_char) -> u32>,
 }
 
@@ -65,6 +85,12 @@ impl Cupti {
             return Ok(cupti);
         }
         let library = open(driver.version()?.0)?;
+        let mut version = u32::MAX;
+        // SAFETY: the type that CUPTI's headers give it, and a place for the result.
+        let _ = unsafe {
+            function::<unsafe extern "C" fn(*mut u32) -> u32>(library, c"cuptiGetVersion")
+                .map(|read| read(&mut version))
+        };
         // SAFETY: each field has the type that CUPTI's headers give its function.
         let cupti = unsafe {
             Self {
@@ -78,6 +104,8 @@ impl Cupti {
                 dropped: function(library, c"cuptiActivityGetNumDroppedRecords")?,
                 flush_period: function(library, c"cuptiActivityFlushPeriod").ok(),
                 timestamp: function(library, c"cuptiGetTimestamp").ok(),
+                register_clock: function(library, c"cuptiActivityRegisterTimestampCallback").ok(),
+                takes_no_for_an_answer: version >= FIRST_VERSION_TO_TAKE_NO_BUFFER,
                 result_string: function(library, c"cuptiGetResultString").ok(),
             }
         };
@@ -86,6 +114,24 @@ impl Cupti {
 
     pub fn loaded() -> Option<&'static Self> {
         LOADED.get()
+    }
+
+    /// Whether it can be refused a buffer. Older versions crash.
+    pub fn takes_no_for_an_answer(&self) -> bool {
+        self.takes_no_for_an_answer
+    }
+
+    /// Whoever registers last gets the records, and sets their clock.
+    pub fn register(&self, requested: Requested, completed: Completed) -> Result<()> {
+        // SAFETY: the callbacks' code is never unloaded.
+        let code = unsafe { (self.register)(requested, completed) };
+        self.check("cuptiActivityRegisterCallbacks", code)
+    }
+
+    pub fn register_clock(&self, clock: extern "C" fn() -> u64) -> Result<()> {
+        // SAFETY: the callback's code is never unloaded.
+        let code = (self.register_clock).map_or(0, |register| unsafe { register(clock) });
+        self.check("cuptiActivityRegisterTimestampCallback", code)
     }
 
     pub fn subscribe(&self, requested: Requested, completed: Completed) -> Result<Subscriber> {
@@ -97,14 +143,12 @@ impl Cupti {
             .map_err(|error| match code {
                 MULTIPLE_SUBSCRIBERS => Error::unavailable(format_args!(
                     "another tool holds CUPTI, which serves one at a time ({error}); run without \
-                     Nsight, cuda-gdb or PyTorch's profiler, or time spans with kernels=off"
+                     Nsight or cuda-gdb, or time spans with kernels=off"
                 )),
                 _ => Error::unavailable(error),
             })?;
         let subscriber = Subscriber(handle as usize);
-        // SAFETY: the callbacks' code is never unloaded.
-        let code = unsafe { (self.register)(requested, completed) };
-        if let Err(error) = self.check("cuptiActivityRegisterCallbacks", code) {
+        if let Err(error) = self.register(requested, completed) {
             self.unsubscribe(subscriber);
             return Err(error);
         }
@@ -153,7 +197,7 @@ impl Cupti {
         Ok(dropped as u64)
     }
 
-    /// On the clock of the records, which but for WSL is the system's.
+    /// On the clock of the records.
     pub fn now_ns(&self) -> u64 {
         let mut now = 0;
         // SAFETY: a place for the result.

@@ -7,6 +7,8 @@
 
 mod buffers;
 mod library;
+mod rivals;
+mod tracer;
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -15,34 +17,16 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use buffers::{BUFFER_BYTES, Buffers};
-pub use library::{Cupti, Subscriber};
+pub use library::{Cupti, Kernel, Subscriber};
+pub use tracer::Tracer;
 
 use parking_lot::Mutex;
 
-use super::context::Context;
 use super::state;
-use crate::error::Result;
 use crate::os::process::{self, Once};
-
-pub struct Kernel<'a> {
-    /// Mangled.
-    pub symbol: &'a [u8],
-    device: u32,
-    /// CUPTI's own number for it.
-    pub stream: u32,
-    pub start_ns: u64,
-    end_ns: u64,
-}
-
-impl Kernel<'_> {
-    /// Nothing if CUPTI could not collect the times.
-    pub fn duration_ns(&self) -> Option<u64> {
-        (self.end_ns.checked_sub(self.start_ns)).filter(|_| self.start_ns != 0)
-    }
-}
 
 /// Where a tracer's kernels go. It must not call CUDA.
 pub trait Sink: Send + Sync {
@@ -63,6 +47,8 @@ enum State {
 /// Records come in late, so they are judged by when their kernel started.
 struct Window {
     state: State,
+    /// Another tool took CUPTI while this ran, so kernels are missing.
+    was_ousted: bool,
     cleared_ns: u64,
     /// The last time that this tracer was stopped while CUPTI was not.
     gap_ns: Range<u64>,
@@ -94,6 +80,55 @@ static BUFFERS: Mutex<Buffers> = Mutex::new(Buffers::new());
 /// CUPTI is loaded after the driver, so it shuts down before the driver is known to.
 static EXITING: AtomicBool = AtomicBool::new(false);
 
+/// Tracing is off, or about to be, until the buffers have come back.
+static IS_OVERDRAWN: AtomicBool = AtomicBool::new(false);
+
+fn any_runs() -> bool {
+    (taps().iter()).any(|tap| tap.window.lock().state == State::Running)
+}
+
+fn is_usable() -> bool {
+    state::check_driver().is_ok() && !EXITING.load(Relaxed)
+}
+
+fn report_lost(kernels: u64) {
+    for tap in taps().iter().filter(|_| kernels > 0) {
+        let window = tap.window.lock();
+        if window.state != State::Stopped {
+            tap.sink.lost(kernels);
+        }
+    }
+}
+
+/// Says whether another tool has CUPTI now, and if so stops the tracers without touching it.
+fn notice_rival(cupti: &Cupti) -> bool {
+    let has_taken_over = rivals::has_taken_over(cupti);
+    for tap in taps().iter().filter(|_| has_taken_over) {
+        let mut window = tap.window.lock();
+        window.was_ousted |= window.state == State::Running;
+        window.close(0);
+    }
+    has_taken_over
+}
+
+/// Runs on a thread of its own, since CUPTI must not be called from its request for a buffer.
+/// Nothing counts the kernels that are launched meanwhile, so a pause is one drop.
+fn pause_until_repaid(cupti: &Cupti) {
+    let step = |call: &dyn Fn() -> bool| {
+        let _session = SESSION.lock();
+        is_usable() && !taps().is_empty() && !notice_rival(cupti) && call()
+    };
+    step(&|| {
+        report_lost(1);
+        cupti.trace_kernels(false).is_ok()
+    });
+    while step(&|| cupti.flush(false).is_ok() && !BUFFERS.lock().are_half_back()) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    IS_OVERDRAWN.store(false, Relaxed);
+    step(&|| any_runs() && cupti.trace_kernels(true).is_ok());
+}
+
 fn taps() -> Vec<Arc<Tap>> {
     TAPS.lock().clone()
 }
@@ -104,165 +139,11 @@ fn edit_taps(edit: impl FnOnce(&mut Vec<Arc<Tap>>)) {
     (BUFFERS.lock()).allow(taps.iter().map(|tap| tap.buffers).sum());
 }
 
-/// The kernels of one device. It starts out stopped.
-pub struct Tracer {
-    cupti: &'static Cupti,
-    tap: Arc<Tap>,
-    context: Arc<Context>,
-}
-
-impl Tracer {
-    pub fn new(context: Arc<Context>, buffer_bytes: usize, sink: Box<dyn Sink>) -> Result<Self> {
-        let _relaxed = context.enter_relaxed()?;
-        let cupti = Cupti::load(context.driver())?;
-        let mut session = SESSION.lock();
-        if session.is_none() {
-            *session = Some(cupti.subscribe(buffer_requested, buffer_completed)?);
-            watch_exit();
-        }
-        let tap = Arc::new(Tap {
-            device: context.gpu().ordinal(),
-            buffers: buffer_bytes / BUFFER_BYTES,
-            window: Mutex::new(Window {
-                state: State::Stopped,
-                cleared_ns: 0,
-                gap_ns: 0..u64::MAX,
-            }),
-            sink,
-        });
-        edit_taps(|taps| taps.push(tap.clone()));
-        Ok(Self {
-            cupti,
-            tap,
-            context,
-        })
-    }
-
-    /// False once the process is exiting, when what CUPTI has handed over is all there will be.
-    pub fn is_usable(&self) -> bool {
-        state::check_driver().is_ok() && !EXITING.load(Relaxed)
-    }
-
-    pub fn now_ns(&self) -> u64 {
-        self.cupti.now_ns()
-    }
-
-    /// Calls `switched` if it works, before any other thread can switch back.
-    pub fn set_running(&self, running: bool, switched: impl FnOnce()) -> Result<()> {
-        let _session = SESSION.lock();
-        let is_running = self.tap.window.lock().state == State::Running;
-        if self.is_usable() && running != is_running {
-            let _relaxed = self.context.enter_relaxed()?;
-            self.flush()?;
-            if running { self.start() } else { self.stop() }?;
-        }
-        switched();
-        Ok(())
-    }
-
-    fn others_run(&self) -> bool {
-        let is_running = |tap: &Arc<Tap>| tap.window.lock().state == State::Running;
-        (taps().iter()).any(|tap| !Arc::ptr_eq(tap, &self.tap) && is_running(tap))
-    }
-
-    fn start(&self) -> Result<()> {
-        let (others_run, now_ns) = (self.others_run(), self.now_ns());
-        let earlier_records = others_run || BUFFERS.lock().any_lent();
-        if !others_run {
-            self.cupti.trace_kernels(true)?;
-        }
-        for tap in taps() {
-            let mut window = tap.window.lock();
-            if !Arc::ptr_eq(&tap, &self.tap) {
-                if window.state == State::Draining {
-                    window.close(now_ns);
-                }
-            } else if std::mem::replace(&mut window.state, State::Running) == State::Stopped {
-                // The device's times are estimates, so they decide only when they have to.
-                window.gap_ns.end = if earlier_records { now_ns } else { 0 };
-            }
-        }
-        Ok(())
-    }
-
-    fn stop(&self) -> Result<()> {
-        if self.others_run() {
-            let now_ns = self.now_ns();
-            self.tap.window.lock().close(now_ns);
-        } else {
-            self.cupti.trace_kernels(false)?;
-            self.tap.window.lock().state = State::Draining;
-        }
-        Ok(())
-    }
-
-    /// After this, no kernel that has started by now reaches the sink. A record does not say when
-    /// its kernel was launched, so those still queued are waited for, as by [`Self::collect`].
-    pub fn forget_earlier(&self) -> Result<()> {
-        self.collect()?;
-        if self.is_usable() && BUFFERS.lock().any_lent() {
-            let now_ns = self.now_ns();
-            self.tap.window.lock().cleared_ns = now_ns;
-        }
-        Ok(())
-    }
-
-    /// Brings in the kernels launched so far. Synchronising the device would invalidate captures,
-    /// so this waits for their buffers instead, and only for a while: a kernel may never end.
-    pub fn collect(&self) -> Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(1);
-        if !self.is_usable() {
-            return Ok(());
-        }
-        let _relaxed = self.context.enter_relaxed()?;
-        let (loans, started) = (BUFFERS.lock().loans(), Instant::now());
-        loop {
-            self.flush()?;
-            if started.elapsed() > PATIENCE {
-                BUFFERS.lock().write_off(loans);
-            }
-            if !BUFFERS.lock().awaits(loans) {
-                return Ok(());
-            }
-            std::thread::sleep(Duration::from_micros(200));
-        }
-    }
-
-    fn flush(&self) -> Result<()> {
-        self.cupti.flush(false)?;
-        let lost = self.cupti.take_dropped()?;
-        for tap in taps().iter().filter(|_| lost > 0) {
-            let window = tap.window.lock();
-            if window.state != State::Stopped {
-                tap.sink.lost(lost);
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Tracer {
-    fn drop(&mut self) {
-        if !self.is_usable() {
-            return;
-        }
-        let mut session = SESSION.lock();
-        let _relaxed = self.context.enter_relaxed();
-        if self.tap.window.lock().state == State::Running {
-            let _ = self.stop();
-        }
-        edit_taps(|taps| taps.retain(|tap| !Arc::ptr_eq(tap, &self.tap)));
-        if let Some(subscriber) = session.take_if(|_| taps().is_empty()) {
-            // Should this fail, the buffers stay lent, and valid.
-            let _ = self.cupti.flush(true);
-            self.cupti.unsubscribe(subscriber);
-        }
-    }
-}
-
 fn watch_exit() {
     static ONCE: Once = Once::new();
     extern "C" fn exiting() {
+        // Under the lock, so that no pause is inside CUPTI when that shuts down.
+        let _session = (!state::inherited_driver()).then(|| SESSION.lock());
         EXITING.store(true, Relaxed);
     }
     extern "C" fn register() {
@@ -282,7 +163,15 @@ fn in_callback(body: impl FnOnce()) {
 /// Each argument is a place for a result.
 unsafe extern "C" fn buffer_requested(buffer: *mut *mut u8, bytes: *mut usize, most: *mut usize) {
     let mut lent = None;
-    in_callback(|| lent = BUFFERS.lock().lend());
+    in_callback(|| {
+        let (cupti, mut buffers) = (Cupti::loaded().expect("CUPTI, which calls"), BUFFERS.lock());
+        let is_overdraft = buffers.are_all_out();
+        lent = (!is_overdraft || !cupti.takes_no_for_an_answer()).then(|| buffers.lend());
+        if is_overdraft && lent.is_some() && !IS_OVERDRAWN.swap(true, Relaxed) {
+            let pause = std::thread::Builder::new().spawn(|| pause_until_repaid(cupti));
+            IS_OVERDRAWN.fetch_and(pause.is_ok(), Relaxed);
+        }
+    });
     // SAFETY: the contract above.
     unsafe {
         buffer.write(lent.unwrap_or(null_mut()));

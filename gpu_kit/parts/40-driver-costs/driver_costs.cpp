@@ -12,6 +12,7 @@
 #define FUNCTION(name, parameters) extern "C" CUresult name parameters;
 #include "../../../sim/cuda/src/functions.def"
 #undef FUNCTION
+#pragma weak cuStreamGetGreenCtx // since CUDA 12.4
 extern "C" CUresult cuEventElapsedTime(float *, CUevent, CUevent);
 
 namespace {
@@ -80,6 +81,8 @@ void stream_queries(CUstream stream) {
     TIME(cuStreamGetId, stream, &id);
     TIME(cuStreamGetCtx, stream, &context);
     TIME(cuStreamQuery, stream);
+    CUgreenCtx green;
+    if (cuStreamGetGreenCtx) TIME(cuStreamGetGreenCtx, stream, &green);
     for (int i = 0; i < 2; i++) TIME(cuThreadExchangeStreamCaptureMode, &mode);
 }
 
@@ -89,6 +92,7 @@ void events(CUstream stream, bool timing) {
     for (CUevent &event : pair) {
         TIME(cuEventCreate, &event, timing ? 0 : CU_EVENT_DISABLE_TIMING);
         TIME(cuEventRecord, event, stream);
+        TIME(cuStreamWaitEvent, stream, event, 0);
         TIME(cuEventSynchronize, event);
         TIME(cuEventQuery, event);
     }
@@ -120,6 +124,8 @@ void plain_and_pinned(size_t bytes) {
     TIME(cuMemFree_v2, block);
     if (bytes > 32 * MiB) return; // pinning is slow, and its cost is linear
     TIME(cuMemHostAlloc, &pinned, bytes, 1);
+    ull id;
+    TIME(cuPointerGetAttribute, &id, CU_POINTER_ATTRIBUTE_BUFFER_ID, uintptr_t(pinned));
     TIME(cuMemFreeHost, pinned);
 }
 
