@@ -255,7 +255,7 @@ pub unsafe extern "C" fn weir_pool_alloc(
     ptr: *mut *mut c_void,
 ) -> weir_status {
     // SAFETY: the caller passes a live pool and a place for the result, or NULLs.
-    unsafe { alloc(pool, bytes, stream, 0, ptr) }
+    unsafe { alloc::<false>(pool, bytes, stream, 0, ptr) }
 }
 
 /// How one request differs from the pool's defaults: 0, or any of these.
@@ -278,7 +278,7 @@ pub unsafe extern "C" fn weir_pool_alloc_with(
     ptr: *mut *mut c_void,
 ) -> weir_status {
     // SAFETY: the caller passes a live pool and a place for the result, or NULLs.
-    unsafe { alloc(pool, bytes, stream, flags, ptr) }
+    unsafe { alloc::<true>(pool, bytes, stream, flags, ptr) }
 }
 
 #[inline(always)]
@@ -299,7 +299,7 @@ fn wishes_of(flags: weir_alloc_flags) -> Result<Wishes> {
 /// # Safety
 /// `pool` is a live pool and `ptr` a place for the result, or they are null.
 #[inline(always)]
-unsafe fn alloc(
+unsafe fn alloc<const HAS_FLAGS: bool>(
     pool: *mut weir_pool,
     bytes: usize,
     stream: weir_stream,
@@ -311,7 +311,8 @@ unsafe fn alloc(
         return fail(null("ptr"));
     };
     let alloc = |pool: &Pool| {
-        let wishes = wishes_of(flags)?;
+        // Each caller has a copy of its own, or the compiler would inline it in neither.
+        let wishes = wishes_of(if HAS_FLAGS { flags } else { 0 })?;
         if bytes as isize <= 0 {
             return unusual_size(bytes);
         }

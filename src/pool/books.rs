@@ -21,21 +21,26 @@ pub(super) struct Books {
 
 impl Books {
     #[inline(always)]
-    pub fn try_alloc(&mut self, bytes: u64, stream: Stream, terms: Terms) -> Option<u64> {
+    pub fn try_alloc<const OWNED_TOO: bool>(
+        &mut self,
+        bytes: u64,
+        stream: Stream,
+        terms: Terms,
+    ) -> Option<u64> {
         if self.journal.is_listening() {
             return None;
         }
-        let start = self.space.try_take(bytes, stream, terms)?;
+        let start = self.space.try_take::<OWNED_TOO>(bytes, stream, terms)?;
         self.meter.count_alloc(bytes);
         Some(start)
     }
 
     #[inline(always)]
-    pub fn try_free(&mut self, address: u64, stream: Stream) -> Option<()> {
+    pub fn try_free<const OWNED_TOO: bool>(&mut self, address: u64, stream: Stream) -> Option<()> {
         if self.journal.is_listening() {
             return None;
         }
-        let block = self.space.try_free(address, stream)?;
+        let block = self.space.try_free::<OWNED_TOO>(address, stream)?;
         self.meter.count_free(block.requested);
         Some(())
     }

@@ -8,9 +8,19 @@ use crate::os::poison::StillLocked;
 use crate::space::{Live, Stream};
 
 impl Pool {
+    /// The commonest case gets code of its own, with none of the others' branches in it.
     #[inline(always)]
     pub fn free(&self, address: u64, stream: Stream) -> Result<()> {
-        let warm = (self.books).try_first(|books| books.try_free(address, stream));
+        if stream != Stream::LEGACY {
+            return self.free_elsewhere(address, stream);
+        }
+        let warm = (self.books).try_first(|books| books.try_free::<false>(address, Stream::LEGACY));
+        warm.or_else(|books| self.free_in_full(books, address, stream))
+    }
+
+    #[inline(never)]
+    fn free_elsewhere(&self, address: u64, stream: Stream) -> Result<()> {
+        let warm = (self.books).try_first(|books| books.try_free::<true>(address, stream));
         warm.or_else(|books| self.free_in_full(books, address, stream))
     }
 
@@ -19,6 +29,9 @@ impl Pool {
     fn free_in_full(&self, books: StillLocked<Books>, address: u64, stream: Stream) -> Result<()> {
         let mut locked = books.go_on();
         let books = &mut *locked;
+        if stream == Stream::LEGACY && books.try_free::<true>(address, stream).is_some() {
+            return Ok(());
+        }
         let live = self.live(books, address)?;
         let (space, blocks, block) = (&mut books.space, &mut books.blocks, live.block);
         let free = space.begin_free(live, stream, blocks.graph(block))?;

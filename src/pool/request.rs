@@ -28,12 +28,24 @@ pub struct Wishes {
 }
 
 impl Pool {
+    /// The commonest case gets code of its own, with none of the others' branches in it.
     #[inline(always)]
     pub fn alloc(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
-        (self
-            .books
-            .try_first(|books| books.try_alloc(bytes, stream, wishes.terms)))
-        .or_else(|books| self.alloc_unlabelled(books, bytes, stream, wishes))
+        if stream != Stream::LEGACY || wishes.terms.stays_on_stream {
+            return self.alloc_elsewhere(bytes, stream, wishes);
+        }
+        let warm = self.books.try_first(
+            #[inline(always)]
+            |books| books.try_alloc::<false>(bytes, Stream::LEGACY, wishes.terms),
+        );
+        warm.or_else(|books| self.alloc_unlabelled(books, bytes, stream, wishes))
+    }
+
+    #[inline(never)]
+    fn alloc_elsewhere(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
+        let warm =
+            (self.books).try_first(|books| books.try_alloc::<true>(bytes, stream, wishes.terms));
+        warm.or_else(|books| self.alloc_unlabelled(books, bytes, stream, wishes))
     }
 
     #[inline(never)]
@@ -44,7 +56,13 @@ impl Pool {
         stream: Stream,
         wishes: Wishes,
     ) -> Result<u64> {
-        self.alloc_in_full(books.go_on(), bytes, stream, wishes, &Label::default())
+        let mut books = books.go_on();
+        if stream == Stream::LEGACY
+            && let Some(start) = books.try_alloc::<true>(bytes, stream, wishes.terms)
+        {
+            return Ok(start);
+        }
+        self.alloc_in_full(books, bytes, stream, wishes, &Label::default())
     }
 
     pub fn alloc_labelled(

@@ -36,7 +36,7 @@ pub use placing::Placing;
 
 use crate::Map;
 use crate::extent::Extent;
-use crate::fence::Fence;
+use crate::fence::{Fence, OwnerId};
 
 pub struct Space {
     heap: Heap,
@@ -89,7 +89,13 @@ impl Space {
 
     /// Serves a request with no label, on a stream that needs no driver call, from ready memory.
     #[inline(always)]
-    pub fn try_take(&mut self, bytes: u64, stream: Stream, terms: Terms) -> Option<u64> {
+    pub fn try_take<const OWNED_TOO: bool>(
+        &mut self,
+        bytes: u64,
+        stream: Stream,
+        terms: Terms,
+    ) -> Option<u64> {
+        (OWNED_TOO || !self.order.is_owned(terms)).then_some(())?;
         let (lane, owner) = self.order.warm_user(stream, terms)?;
         let block = Block {
             requested: bytes,
@@ -105,17 +111,26 @@ impl Space {
 
     /// Frees a block with no label and one holder, on a stream that needs no driver call.
     #[inline(always)]
-    pub fn try_free(&mut self, address: u64, stream: Stream) -> Option<Block> {
+    pub fn try_free<const OWNED_TOO: bool>(
+        &mut self,
+        address: u64,
+        stream: Stream,
+    ) -> Option<Block> {
         let freer = self.order.warm_freer(stream)?;
         if self.tracking.is_on() {
             return None;
         }
         let block = self.heap.try_free(address, |block, extent, lanes| {
             (block.tag | block.tensor | block.sharing == 0).then_some(())?;
-            let lane = self.order.warm_lane(stream, freer, block.owner)?;
+            let lane = match OWNED_TOO {
+                true => self.order.warm_lane(stream, freer, block.owner)?,
+                false => freer.filter(|_| block.owner == OwnerId::NONE)?,
+            };
             (lane.index() < lanes).then(|| self.order.try_stamp(lane, extent))?
         })?;
-        self.order.disown(block.owner);
+        if OWNED_TOO {
+            self.order.disown(block.owner);
+        }
         Some(block)
     }
 

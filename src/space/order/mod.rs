@@ -197,7 +197,7 @@ impl Order {
     }
 
     #[inline(always)]
-    fn is_owned(&self, terms: Terms) -> bool {
+    pub fn is_owned(&self, terms: Terms) -> bool {
         terms.stays_on_stream || self.stays_on_stream
     }
 
