@@ -8,20 +8,20 @@ use crate::os::poison::StillLocked;
 use crate::space::{Live, Stream};
 
 impl Pool {
-    /// The commonest case gets code of its own, with none of the others' branches in it.
+    /// Each rule of reuse has warm code of its own, so that neither pays for the other's branches.
     #[inline(always)]
     pub fn free(&self, address: u64, stream: Stream) -> Result<()> {
-        if stream != Stream::LEGACY {
-            return self.free_elsewhere(address, stream);
+        if stream == Stream::OWN {
+            return self.free_to_owner(address);
         }
-        let warm = (self.books).try_first(|books| books.try_free::<false>(address, Stream::LEGACY));
+        let warm = (self.books).try_first(|books| books.try_free::<false>(address, stream));
         warm.or_else(|books| self.free_in_full(books, address, stream))
     }
 
     #[inline(never)]
-    fn free_elsewhere(&self, address: u64, stream: Stream) -> Result<()> {
-        let warm = (self.books).try_first(|books| books.try_free::<true>(address, stream));
-        warm.or_else(|books| self.free_in_full(books, address, stream))
+    fn free_to_owner(&self, address: u64) -> Result<()> {
+        let warm = (self.books).try_first(|books| books.try_free::<true>(address, Stream::OWN));
+        warm.or_else(|books| self.free_in_full(books, address, Stream::OWN))
     }
 
     /// Everything that can fail comes first, so that a failed free leaves the block live.
@@ -29,7 +29,7 @@ impl Pool {
     fn free_in_full(&self, books: StillLocked<Books>, address: u64, stream: Stream) -> Result<()> {
         let mut locked = books.go_on();
         let books = &mut *locked;
-        if stream == Stream::LEGACY && books.try_free::<true>(address, stream).is_some() {
+        if books.space.order().has_owners() && books.try_free::<true>(address, stream).is_some() {
             return Ok(());
         }
         let live = self.live(books, address)?;

@@ -28,21 +28,21 @@ pub struct Wishes {
 }
 
 impl Pool {
-    /// The commonest case gets code of its own, with none of the others' branches in it.
+    /// Each rule of reuse has warm code of its own, so that neither pays for the other's branches.
     #[inline(always)]
     pub fn alloc(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
-        if stream != Stream::LEGACY || wishes.terms.stays_on_stream {
-            return self.alloc_elsewhere(bytes, stream, wishes);
+        if wishes.terms.stays_on_stream {
+            return self.alloc_for_owner(bytes, stream, wishes);
         }
         let warm = self.books.try_first(
             #[inline(always)]
-            |books| books.try_alloc::<false>(bytes, Stream::LEGACY, wishes.terms),
+            |books| books.try_alloc::<false>(bytes, stream, wishes.terms),
         );
         warm.or_else(|books| self.alloc_unlabelled(books, bytes, stream, wishes))
     }
 
     #[inline(never)]
-    fn alloc_elsewhere(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
+    fn alloc_for_owner(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
         let warm =
             (self.books).try_first(|books| books.try_alloc::<true>(bytes, stream, wishes.terms));
         warm.or_else(|books| self.alloc_unlabelled(books, bytes, stream, wishes))
@@ -57,7 +57,7 @@ impl Pool {
         wishes: Wishes,
     ) -> Result<u64> {
         let mut books = books.go_on();
-        if stream == Stream::LEGACY
+        if books.space.order().has_owners()
             && let Some(start) = books.try_alloc::<true>(bytes, stream, wishes.terms)
         {
             return Ok(start);
