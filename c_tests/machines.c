@@ -44,7 +44,11 @@ TEST(wsl_is_known_by_name_when_the_card_is_too_full_to_try_a_page) {
 }
 
 SIM_TEST(a_driver_that_grants_no_access_gets_a_plain_pool) {
-    weir_pool *pool;
+    CU(sim.fail("cuMemCreate", 1, 801, SIMCUDA_FAIL_ALWAYS));
+    weir_pool *pool = new_pool_on("cuda:0", "");
+    check_backend(pool, "plain");
+    DESTROY(pool);
+    CU(sim.fail(NULL, 0, 0, 0));
     CU(sim.fail("cuMemSetAccess", 1, 999, SIMCUDA_FAIL_ALWAYS));
     FAILS(weir_pool_create("cuda:0", "backend=mapped", &pool), UNAVAILABLE, "cuMemSetAccess");
     pool = new_pool_on("cuda:0", "");

@@ -1,4 +1,4 @@
-//! Ranges of addresses.
+//! Runs of addresses.
 
 /// Blocks start at, and take up, multiples of this.
 pub const ALIGNMENT: u64 = 256;

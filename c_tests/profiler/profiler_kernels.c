@@ -359,7 +359,7 @@ static void switch_torch_profiler(bool on) {
     cupti_symbol(on ? "cuptiActivityEnable" : "cuptiActivityDisable", &enable);
     cupti_symbol("cuptiActivityFlushAll", &flush);
     if (on) CHECK(!set_clock(ticks_at_3_ghz) && !set_callbacks(lend_a_buffer, ignore_a_buffer));
-    CHECK(!enable(10) && (on || !flush(1)));
+    CHECK(!enable(5) && !enable(10) && (on || !flush(1)));
 }
 
 SIM_TEST(kernel_times_are_right_before_and_after_pytorchs_profiler) {
@@ -397,4 +397,34 @@ SIM_TEST(a_profiler_that_pytorchs_has_ousted_says_so_and_leaves_it_alone) {
     switch_torch_profiler(true);
     OK(weir_profiler_destroy(profiler));
     CHECK(cupti.get_state().enabled);
+}
+
+SIM_TEST(starting_in_the_warm_up_of_pytorchs_profiler_is_found_out) {
+    load_cupti();
+    switch_torch_profiler(true);
+    weir_profiler *profiler = started("cuda:0", "kernels=on");
+    launch("k", MS);
+    switch_torch_profiler(false);
+    launch("k", MS);
+    weir_timing timing;
+    FAILS(weir_profiler_query(profiler, "kernel/k", &timing, sizeof timing), UNAVAILABLE, "missing");
+    OK(weir_profiler_clear(profiler));
+    OK(weir_profiler_start(profiler));
+    launch("k", MS);
+    CHECK_EQ(timing_of(profiler, "kernel/k").count, 1);
+    OK(weir_profiler_destroy(profiler));
+}
+
+SIM_TEST(kernels_that_were_still_queued_at_a_stop_are_not_lost_in_silence) {
+    load_cupti();
+    weir_profiler *profiler = started("cuda:0", "kernels=on");
+    cupti.hold(true);
+    launch("k", MS);
+    OK(weir_profiler_stop(profiler));
+    switch_torch_profiler(true);
+    cupti.hold(false);
+    switch_torch_profiler(false);
+    weir_timing timing;
+    FAILS(weir_profiler_query(profiler, "kernel/k", &timing, sizeof timing), UNAVAILABLE, "missing");
+    OK(weir_profiler_destroy(profiler));
 }

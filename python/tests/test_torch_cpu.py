@@ -123,10 +123,10 @@ def test_a_compiler_is_needed_once_and_a_damaged_cache_is_rebuilt(tmp_path):
     moved = cache.rename(tmp_path / "elsewhere")
     python("import weir; weir.torch.install(cpu=True)", XDG_CACHE_HOME=moved, CXX="no-such")
 
-    [shim] = moved.glob("weir/torch_cpu*")
-    shim.write_bytes(b"")
+    [adapter] = moved.glob("weir/torch_cpu*")
+    adapter.write_bytes(b"")
     python(source, XDG_CACHE_HOME=moved)
-    assert shim.stat().st_size > 0
+    assert adapter.stat().st_size > 0
 
 
 def test_no_cache_folder_is_needed():

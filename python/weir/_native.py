@@ -25,7 +25,7 @@ OomCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, c_size_t, c_void_p)
 
 def _load_weir() -> ctypes.CDLL:
     # A second copy would keep its own figures and its own $WEIR_GPU_LIMIT, so the copy that C code
-    # has already loaded comes first. The symbols are global for the hooks and shims to find.
+    # has already loaded comes first. The symbols are global for the hooks and adapters to find.
     try:
         return ctypes.CDLL("libweir.so.0", os.RTLD_NOLOAD | os.RTLD_GLOBAL)
     except OSError:

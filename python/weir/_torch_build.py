@@ -1,4 +1,4 @@
-"""Compiles the C++ shims against the installed PyTorch, whose C++ ABI changes with each release."""
+"""Compiles the adapters against the installed PyTorch, whose C++ ABI changes with each release."""
 
 import ctypes
 import hashlib
@@ -29,19 +29,19 @@ _FLAGS = [
 
 
 def load(kind: Kind) -> ctypes.CDLL:
-    """Load a shim from the cache, building it first if it is not there."""
+    """Load an adapter from the cache, building it first if it is not there."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "weir")
-    shim = cache.absolute() / f"torch_{kind}-{_fingerprint()}.so"
+    adapter = cache.absolute() / f"torch_{kind}-{_fingerprint()}.so"
     with suppress(OSError):  # Missing or damaged.
-        return ctypes.CDLL(str(shim))
+        return ctypes.CDLL(str(adapter))
 
     # Ranks that start together each build their own, and swap it in whole.
     with _workspace(cache) as folder:
-        built = Path(folder, shim.name).absolute()
+        built = Path(folder, adapter.name).absolute()
         _compile(kind, built)
         library = ctypes.CDLL(str(built))
         with suppress(OSError):
-            built.replace(shim)
+            built.replace(adapter)
         return library
 
 
@@ -54,7 +54,7 @@ def _workspace(cache: Path) -> tempfile.TemporaryDirectory[str]:
 
 
 def _fingerprint() -> str:
-    """Leaves out the compiler and all paths, so that a shim works where it was not built."""
+    """Leaves out the compiler and all paths, so that an adapter works where it was not built."""
     build = (torch.__version__, torch.version.git_version, torch.version.cuda, os.uname().machine)
     digest = hashlib.sha256(repr((build, _FLAGS)).encode())
     for source in [*sorted(_SHIMS.iterdir()), PACKAGE / "include/weir.h"]:

@@ -15,7 +15,7 @@ from weir._pool import Pool
 
 __all__ = ["install"]
 
-_shim = functools.cache(_torch_build.load)
+_adapter = functools.cache(_torch_build.load)
 _has_cuda = torch.version.cuda is not None
 _cuda_installed = False
 
@@ -48,18 +48,18 @@ def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options
     # Whatever can fail comes before either allocator changes.
     if cpu:
         _shared.check_host(host_pool, options)
-    cuda_shim = _shim("cuda") if cuda else None
-    cpu_shim = _shim("cpu") if cpu else None
+    cuda_adapter = _adapter("cuda") if cuda else None
+    cpu_adapter = _adapter("cpu") if cpu else None
     if cuda:
         _shared.configure_gpus(gpu_pools, options)
     if cpu:
         host_pool = _shared.configure_host(host_pool, options)
 
-    if cuda_shim:
-        check(cuda_shim.weir_torch_install_cuda())
+    if cuda_adapter:
+        check(cuda_adapter.weir_torch_install_cuda())
         _cuda_installed = True
-    if cpu_shim and host_pool:
-        check(cpu_shim.weir_torch_install_cpu(ctypes.c_void_p(host_pool.handle)))
+    if cpu_adapter and host_pool:
+        check(cpu_adapter.weir_torch_install_cpu(ctypes.c_void_p(host_pool.handle)))
 
 
 def _sort_pools(pools: tuple[Pool, ...], cpu: bool | Pool) -> tuple[list[Pool], Pool | None]:
@@ -79,6 +79,6 @@ def _sort_pools(pools: tuple[Pool, ...], cpu: bool | Pool) -> tuple[list[Pool], 
 
 
 if __name__ == "__main__":
-    _shim("cpu")
+    _adapter("cpu")
     if _has_cuda:
-        _shim("cuda")
+        _adapter("cuda")

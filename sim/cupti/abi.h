@@ -18,6 +18,7 @@ typedef enum {
 } CUptiResult;
 
 typedef enum {
+    CUPTI_ACTIVITY_KIND_RUNTIME = 5,
     CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL = 10,
     CUPTI_ACTIVITY_KIND_OVERHEAD = 17
 } CUpti_ActivityKind;

@@ -43,7 +43,7 @@ static uint64_t ticks_per_ns = 1; /* of the client's clock */
 static CUpti_TimestampCallbackFunc client_clock;
 static size_t dropped;
 static uint32_t period_ms;
-static bool held, worker_paused, worker_started, shut_down;
+static bool traces_runtime, held, worker_paused, worker_started, shut_down;
 static pthread_t worker;
 static pid_t owner;
 static const char *failing_function;
@@ -156,7 +156,8 @@ static buffer *buffer_with_room(void) {
     require(lent.size >= lent.used + sizeof(kernel_record), "request", "no record fits");
     require(most_records == 0, "request", "a limit on records is not simulated");
     memset(lent.start, 0xa5, lent.size);
-    ((CUpti_Activity *)lent.start)->kind = CUPTI_ACTIVITY_KIND_OVERHEAD;
+    ((CUpti_Activity *)lent.start)->kind =
+        traces_runtime ? CUPTI_ACTIVITY_KIND_RUNTIME : CUPTI_ACTIVITY_KIND_OVERHEAD;
     state.bytes_lent += lent.size;
     require((*link = malloc(sizeof lent)) != NULL, "request", "malloc failed");
     **link = lent;
@@ -256,6 +257,7 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     ENTER;
+    if (kind == CUPTI_ACTIVITY_KIND_RUNTIME) return traces_runtime = true, CUPTI_SUCCESS;
     require(kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, __func__, "that kind is not simulated");
     require(request, __func__, "no callbacks");
     state.enabled = true;
@@ -264,6 +266,7 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
     ENTER;
+    if (kind == CUPTI_ACTIVITY_KIND_RUNTIME) return traces_runtime = false, CUPTI_SUCCESS;
     require(kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, __func__, "that kind is not simulated");
     state.enabled = false;
     return CUPTI_SUCCESS;

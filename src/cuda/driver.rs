@@ -42,6 +42,17 @@ pub fn is_fatal(error: &Error) -> bool {
     }
 }
 
+const NOT_PERMITTED: u32 = CUresult::CUDA_ERROR_NOT_PERMITTED as u32;
+const NOT_SUPPORTED: u32 = CUresult::CUDA_ERROR_NOT_SUPPORTED as u32;
+
+/// How drivers say no to virtual memory, virtualised GPUs' and WSL's among them.
+pub(super) fn is_declined(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        Kind::Refused | Kind::Driver(INVALID_VALUE | NOT_PERMITTED | NOT_SUPPORTED)
+    )
+}
+
 /// Whether the calling thread has no context, or one that has been destroyed.
 pub(super) fn wants_context(error: &Error) -> bool {
     matches!(

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use cudarc::driver::sys::{
     CUdevice_attribute, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags,
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1,
-    CUmemAllocationType, CUmemLocation, CUmemLocationType, CUresult,
+    CUmemAllocationType, CUmemLocation, CUmemLocationType,
 };
 use parking_lot::Mutex;
 
 use super::context::Context;
-use super::driver::{Driver, INVALID_VALUE};
+use super::driver::{Driver, is_declined};
 use super::gpu::Gpu;
 use super::trial::{self, Outcome};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::extent::{Extent, GRANULE};
 use crate::os::system;
 use crate::source::PageSource;
@@ -30,17 +30,6 @@ const FUNCTIONS: &[&str] = &[
     "cuMemUnmap",
     "cuMemSetAccess",
 ];
-
-const NOT_PERMITTED: u32 = CUresult::CUDA_ERROR_NOT_PERMITTED as u32;
-const NOT_SUPPORTED: u32 = CUresult::CUDA_ERROR_NOT_SUPPORTED as u32;
-
-/// How drivers say no to virtual memory, virtualised GPUs' and WSL's among them.
-fn is_declined(error: &Error) -> bool {
-    matches!(
-        error.kind(),
-        Kind::Refused | Kind::Driver(INVALID_VALUE | NOT_PERMITTED | NOT_SUPPORTED)
-    )
-}
 
 fn location(gpu: Gpu) -> CUmemLocation {
     CUmemLocation {
@@ -102,10 +91,15 @@ impl GpuPages {
     }
 
     /// WSL2 advertises more than it will grant access to, so a page is tried: as advertised, and
-    /// then without RDMA. Where there is no room for it, the GPU's last trial counts.
+    /// then without RDMA. Where there is no room for it, the last trial of such pages counts.
     pub fn proven(mut self, has_room: bool) -> Result<Self> {
-        static LAST_TRIALS: Mutex<BTreeMap<u32, Result<bool>>> = Mutex::new(BTreeMap::new());
-        let gpu = self.context.gpu().ordinal();
+        static LAST_TRIALS: Mutex<BTreeMap<(u32, usize, bool), Result<bool>>> =
+            Mutex::new(BTreeMap::new());
+        let kind = (
+            self.context.gpu().ordinal(),
+            self.access.len(),
+            self.is_exportable,
+        );
         let rdma = loop {
             let tried = has_room.then(|| trial::of_one_page(Box::new(self.clone())));
             match tried.transpose()?.unwrap_or(Outcome::NoRoom) {
@@ -113,12 +107,13 @@ impl GpuPages {
                 Outcome::NoAccess(_) if self.rdma => self.rdma = false,
                 Outcome::NoAccess(error) => break Err(Error::unavailable(error)),
                 Outcome::NoRoom => {
-                    let last = LAST_TRIALS.lock().get(&gpu).cloned();
-                    break last.unwrap_or_else(|| Ok(self.rdma && !system::is_wsl()));
+                    let last = LAST_TRIALS.lock().get(&kind).cloned();
+                    let rdma = last.unwrap_or_else(|| Ok(self.rdma && !system::is_wsl()))?;
+                    return Ok(Self { rdma, ..self });
                 }
             }
         };
-        LAST_TRIALS.lock().insert(gpu, rdma.clone());
+        LAST_TRIALS.lock().insert(kind, rdma.clone());
         rdma.map(|rdma| Self { rdma, ..self })
     }
 

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::driver::is_fatal;
+use super::driver::{is_declined, is_fatal};
 use super::state;
 use crate::error::{Error, Kind, Result};
 use crate::extent::{Extent, GRANULE};
@@ -34,6 +34,7 @@ pub fn of_one_page(source: Box<dyn PageSource>) -> Result<Outcome> {
     };
     let outcome = match trial.run() {
         Err(error) if error.kind() == Kind::Refused => Ok(Outcome::NoRoom),
+        Err(error) if is_declined(&error) => Ok(Outcome::NoAccess(error)),
         outcome => outcome,
     };
     let undone = trial.undo();

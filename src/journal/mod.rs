@@ -2,16 +2,16 @@
 //! `docs/logs.md`, and Valgrind's memcheck.
 #![forbid(unsafe_code)]
 
+mod backlog;
 mod file;
-mod open;
 mod rows;
 mod writing;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use backlog::OpenLog;
 pub use file::LogFile;
-use open::OpenLog;
 pub use rows::{Action, Row};
 pub use writing::{flush, write_due};
 

@@ -4,7 +4,7 @@
 use std::ops::DerefMut;
 
 use super::Journal;
-use super::open::{Effort, Goal, OpenLog};
+use super::backlog::{Effort, Goal, OpenLog};
 use crate::os::cancel;
 use crate::os::lock::Backoff;
 

@@ -16,8 +16,6 @@ const SPANS_PER_MIB: usize = 1280;
 const _: () = assert!(SPANS_PER_MIB * (MOST_BYTES as usize / MIB) <= MOST_SLOTS);
 /// Small tables, malloc's rounding, and a query's working copy of an aggregate.
 const SUNDRY_BYTES: usize = 16 << 10;
-/// What malloc keeps for each thread of the small tables that it has outgrown or given up.
-const THREAD_CACHE_BYTES: usize = 48 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Uses {
@@ -51,8 +49,7 @@ fn worst_case(budget: &Budget, uses: Uses) -> usize {
     let names = budget.names + Results::OWN_NAMES;
     let clock = match uses {
         Uses::Host => {
-            THREAD_CACHE_BYTES
-                + HostClock::BYTES
+            HostClock::BYTES
                 + names * HostClock::BYTES_PER_NAME
                 + budget.spans * HostClock::BYTES_PER_SPAN
         }

@@ -125,7 +125,7 @@ impl Profiler {
     pub fn clear(&self) -> Result<()> {
         self.check_usable()?;
         if let Some(kernels) = &self.kernels {
-            kernels.forget_earlier()?;
+            kernels.forget_earlier(self.is_running())?;
         }
         match &self.clock {
             Clock::Host(clock) => clock.clear(),

@@ -15,6 +15,9 @@ const SLOT_BITS: u32 = 21;
 const TABLE_BITS: u32 = 4;
 const SERIAL_SHIFT: u32 = SLOT_BITS + TABLE_BITS;
 pub const MOST_SLOTS: usize = (1 << SLOT_BITS) - 1;
+/// Tables shrink to multiples of this, since malloc keeps freed chunks of every small size for each
+/// thread.
+const SIZE_STEP: usize = 16;
 pub const TABLES: usize = 1 << TABLE_BITS;
 
 impl Handle {
@@ -104,12 +107,13 @@ impl<T> Slots<T> {
     pub fn shrink(&mut self) -> usize {
         self.reclaim_void();
         let needed = (self.slots.iter().rposition(|slot| !slot.is_free())).map_or(0, |at| at + 1);
+        let kept = needed.next_multiple_of(SIZE_STEP).min(self.capacity);
         if needed < self.slots.len() {
             self.slots.truncate(needed);
             self.recount();
         }
-        self.slots.shrink_to(needed);
-        std::mem::replace(&mut self.capacity, needed) - needed
+        self.slots.shrink_to(kept);
+        std::mem::replace(&mut self.capacity, kept) - kept
     }
 
     /// There must be room.
@@ -211,7 +215,7 @@ impl<T> Slots<T> {
 
     /// The last eighth of the slots, whose spans stand in the way of `shrink`.
     pub fn topmost(&self) -> Range<u32> {
-        (self.slots.len() * 7 / 8) as u32..self.slots.len() as u32
+        (self.slots.len() * 7 / 8 / SIZE_STEP * SIZE_STEP) as u32..self.slots.len() as u32
     }
 
     pub fn has_span(&self, number: u32) -> bool {

@@ -10,6 +10,8 @@ use crate::error::{Error, Kind, Result};
 
 /// Unlike `CUPTI_ACTIVITY_KIND_KERNEL`, this leaves kernels free to overlap.
 const CONCURRENT_KERNEL: u32 = 10;
+/// Calls of the runtime, which PyTorch's profiler asks for and Weir never does.
+const RUNTIME_CALL: u32 = 5;
 const FLUSH_FORCED: u32 = 1;
 const MULTIPLE_SUBSCRIBERS: u32 = 39;
 /// How often CUPTI's thread hands back full buffers. Left to itself, it lets them run out.
@@ -207,16 +209,25 @@ impl Cupti {
         }
     }
 
+    /// Says whether another tool had asked for some of the records.
+    ///
     /// # Safety
     /// CUPTI has handed back `buffer`, with `valid` bytes of records.
-    pub unsafe fn read(&self, buffer: *mut u8, valid: usize, mut each: impl FnMut(&Kernel)) {
-        let mut record = null_mut();
+    pub unsafe fn read(
+        &self,
+        buffer: *mut u8,
+        valid: usize,
+        mut each: impl FnMut(&Kernel),
+    ) -> bool {
+        let (mut record, mut has_theirs) = (null_mut(), false);
         // SAFETY: the contract above; `record` is null or the record before.
         while valid > 0 && unsafe { (self.next_record)(buffer, valid, &mut record) } == 0 {
             // SAFETY: every record is 8-byte aligned and begins with its kind. A kernel's has the
             // layout above, and a name that is null or outlives the callback.
             let kernel = unsafe {
-                if record.cast::<u32>().read() != CONCURRENT_KERNEL {
+                let kind = record.cast::<u32>().read();
+                has_theirs |= kind == RUNTIME_CALL;
+                if kind != CONCURRENT_KERNEL {
                     continue;
                 }
                 let record = &*record;
@@ -231,6 +242,7 @@ impl Cupti {
             };
             each(&kernel);
         }
+        has_theirs
     }
 
     fn check(&self, function: &str, code: u32) -> Result<()> {

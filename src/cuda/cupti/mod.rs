@@ -103,16 +103,19 @@ fn report_lost(kernels: u64) {
 /// Says whether another tool has CUPTI now, and if so stops the tracers without touching it.
 fn notice_rival(cupti: &Cupti) -> bool {
     let has_taken_over = rivals::has_taken_over(cupti);
+    let any_lent = BUFFERS.lock().any_lent();
     for tap in taps().iter().filter(|_| has_taken_over) {
         let mut window = tap.window.lock();
-        window.was_ousted |= window.state == State::Running;
+        window.was_ousted |=
+            window.state == State::Running || window.state == State::Draining && any_lent;
         window.close(0);
     }
     has_taken_over
 }
 
 /// Runs on a thread of its own, since CUPTI must not be called from its request for a buffer.
-/// Nothing counts the kernels that are launched meanwhile, so a pause is one drop.
+/// Nothing counts the kernels that are launched meanwhile, so a pause is one drop at each end: a
+/// profiler may be cleared or started in between.
 fn pause_until_repaid(cupti: &Cupti) {
     let step = |call: &dyn Fn() -> bool| {
         let _session = SESSION.lock();
@@ -126,7 +129,10 @@ fn pause_until_repaid(cupti: &Cupti) {
         std::thread::sleep(Duration::from_millis(1));
     }
     IS_OVERDRAWN.store(false, Relaxed);
-    step(&|| any_runs() && cupti.trace_kernels(true).is_ok());
+    step(&|| {
+        report_lost(1);
+        any_runs() && cupti.trace_kernels(true).is_ok()
+    });
 }
 
 fn taps() -> Vec<Arc<Tap>> {
@@ -201,7 +207,9 @@ unsafe extern "C" fn buffer_completed(
             }
         };
         // SAFETY: the contract above.
-        unsafe { cupti.read(buffer, valid, deliver) };
+        if unsafe { cupti.read(buffer, valid, deliver) } {
+            rivals::note_their_records();
+        }
     });
     in_callback(|| BUFFERS.lock().take_back(buffer));
 }

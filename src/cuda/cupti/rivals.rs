@@ -17,6 +17,13 @@ thread_local! {
 /// Whether asking CUPTI for the time was seen to call the clock. If not, no rival is noticed.
 static IS_TELLTALE: AtomicBool = AtomicBool::new(false);
 
+/// Weir started during a rival's warm-up, which nothing else shows, and got its records.
+static HAS_THEIR_RECORDS: AtomicBool = AtomicBool::new(false);
+
+pub fn note_their_records() {
+    HAS_THEIR_RECORDS.store(true, Relaxed);
+}
+
 /// The time of day, as CUPTI's own clock, but it never jumps.
 extern "C" fn clock() -> u64 {
     static AT_BOOT_NS: OnceLock<u64> = OnceLock::new();
@@ -36,16 +43,18 @@ fn asks_our_clock(cupti: &Cupti) -> bool {
 
 pub fn install_clock(cupti: &Cupti) -> Result<()> {
     cupti.register_clock(clock)?;
+    HAS_THEIR_RECORDS.store(false, Relaxed);
     IS_TELLTALE.store(asks_our_clock(cupti), Relaxed);
     Ok(())
 }
 
-/// Whether another tool has started since `install_clock`.
+/// Whether another tool has shown itself since `install_clock`.
 pub fn has_taken_over(cupti: &Cupti) -> bool {
-    IS_TELLTALE.load(Relaxed) && !asks_our_clock(cupti)
+    HAS_THEIR_RECORDS.load(Relaxed) || IS_TELLTALE.load(Relaxed) && !asks_our_clock(cupti)
 }
 
 /// CUPTI cannot say whether it is in such use, so PyTorch is asked, if the process has it.
+/// This takes the loader's lock, so call it with none of Weir's held.
 pub fn check_none_runs() -> Result<()> {
     const IS_PROFILING: &std::ffi::CStr =
         c"_ZN5torch8autograd8profiler29isProfilerEnabledInMainThreadEv";

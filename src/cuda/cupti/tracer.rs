@@ -62,13 +62,14 @@ impl Tracer {
 
     /// Calls `switched` if it works, before any other thread can switch back.
     pub fn set_running(&self, running: bool, switched: impl FnOnce()) -> Result<()> {
+        let is_free = running.then(rivals::check_none_runs).unwrap_or(Ok(()));
         let _session = SESSION.lock();
         if self.is_usable() {
             let _relaxed = self.context.enter_relaxed()?;
             let has_rival = notice_rival(self.cupti);
             if running != (self.tap.window.lock().state == State::Running) {
                 if running && !self.others_run() {
-                    self.take_cupti(has_rival)?;
+                    is_free.and_then(|()| self.take_cupti(has_rival))?;
                 }
                 self.flush()?;
                 if running { self.start() } else { self.stop() }?;
@@ -79,7 +80,6 @@ impl Tracer {
     }
 
     fn take_cupti(&self, is_from_rival: bool) -> Result<()> {
-        rivals::check_none_runs()?;
         self.cupti.register(buffer_requested, buffer_completed)?;
         if is_from_rival {
             self.cupti.trace_kernels(false)?;
@@ -129,8 +129,12 @@ impl Tracer {
 
     /// After this, no kernel that has started by now reaches the sink. A record does not say when
     /// its kernel was launched, so those still queued are waited for, as by [`Self::collect`].
-    pub fn forget_earlier(&self) -> Result<()> {
-        self.collect()?;
+    pub fn forget_earlier(&self, is_running: bool) -> Result<()> {
+        self.bring_in()?;
+        let mut window = self.tap.window.lock();
+        // One that is meant to be running goes on missing kernels.
+        window.was_ousted &= is_running;
+        drop(window);
         if self.is_usable() && BUFFERS.lock().any_lent() {
             let now_ns = self.now_ns();
             self.tap.window.lock().cleared_ns = now_ns;
@@ -141,12 +145,23 @@ impl Tracer {
     /// Brings in the kernels launched so far. Synchronising the device would invalidate captures,
     /// so this waits for their buffers instead, and only for a while: a kernel may never end.
     pub fn collect(&self) -> Result<()> {
+        self.bring_in()?;
+        match self.tap.window.lock().was_ousted {
+            true => Err(Error::unavailable(
+                "kernels=on: another tool, such as torch.profiler, took CUPTI while this profiler \
+                 used it, so kernels are missing; start it again once that tool has stopped",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn bring_in(&self) -> Result<()> {
         const PATIENCE: Duration = Duration::from_secs(1);
         if !self.is_usable() {
             return Ok(());
         }
         let _relaxed = self.context.enter_relaxed()?;
-        if self.has_rival()? {
+        if self.has_rival() {
             return Ok(());
         }
         let (loans, started) = (BUFFERS.lock().loans(), Instant::now());
@@ -155,24 +170,16 @@ impl Tracer {
             if started.elapsed() > PATIENCE {
                 BUFFERS.lock().write_off(loans);
             }
-            if !BUFFERS.lock().awaits(loans) {
+            if self.has_rival() || !BUFFERS.lock().awaits(loans) {
                 return Ok(());
             }
             std::thread::sleep(Duration::from_micros(200));
         }
     }
 
-    /// Fails if one has made this tracer miss kernels.
-    fn has_rival(&self) -> Result<bool> {
+    fn has_rival(&self) -> bool {
         let _session = SESSION.lock();
-        let has_rival = notice_rival(self.cupti);
-        match self.tap.window.lock().was_ousted {
-            true => Err(Error::unavailable(
-                "kernels=on: another tool, such as torch.profiler, took CUPTI while this profiler \
-                 ran, so kernels are missing; start it again once that tool has stopped",
-            )),
-            false => Ok(has_rival),
-        }
+        notice_rival(self.cupti)
     }
 
     fn flush(&self) -> Result<()> {

@@ -93,10 +93,10 @@ impl Pages {
         for (id, mapping) in self.mappings(extent) {
             let page = self.page(id);
             let is_home = page.home == Some(mapping.start);
-            let is_in_span = |start| !Extent::at(start, page.size).overlap(extent).is_empty();
+            let is_in_extent = |start| !Extent::at(start, page.size).overlap(extent).is_empty();
             let comes_back = || {
                 page.can_move(passed)
-                    && !page.home.is_some_and(is_in_span)
+                    && !page.home.is_some_and(is_in_extent)
                     && !self.inaccessible.contains(&mapping.start)
                     && !survey.leaving.contains(&id)
             };
@@ -222,7 +222,7 @@ impl Pages {
         }
     }
 
-    /// Two regions may happen to touch, but no driver call may extent both.
+    /// Two regions may happen to touch, but no driver call may cover both.
     fn runs_within_regions(&self, extents: Vec<Extent>) -> impl Iterator<Item = Extent> {
         runs(extents).into_iter().flat_map(|run| {
             let regions = self.regions[self.region_index(run.start)..].iter();
