@@ -23,7 +23,6 @@ def start(sim, allocator, short):
     if allocator != "pytorch":
         weir.torch.install(limit=short if allocator == "weir-short" else None)
     torch.cuda.set_device(0)
-    sim.lag(10**9)
 
 
 def layers(count):
@@ -56,6 +55,8 @@ def train(sim, model, forward_on=None):
             with torch.cuda.stream(loader):
                 labels = torch.ones(rows, 1).pin_memory().cuda(non_blocking=True)
                 batch = labels.expand(rows, WIDTH).contiguous()
+            sim.release()
+            sim.lag(10**9)
             batch.record_stream(forward)
             forward.wait_stream(loader)
             forward.wait_stream(main)
@@ -63,9 +64,12 @@ def train(sim, model, forward_on=None):
                 loss = model(batch).sum()
             main.wait_stream(forward)
             loss.backward()
+            # Until the next batch is there, every stream gets ahead of the optimizer's kernels.
+            sim.lag(0)
+            sim.hold(main.cuda_stream)
             optimizer.step()
             optimizer.zero_grad()
-            if step == 3:
+            if step % 2:
                 torch.cuda.empty_cache()
     sim.finish()
     assert watched.kernels > 300
