@@ -20,7 +20,7 @@ from weir._native import PACKAGE
 Kind = Literal["cpu", "cuda"]
 
 _TORCH = Path(torch.__file__).parent
-_SHIMS = PACKAGE / "adapters"
+_ADAPTERS = PACKAGE / "adapters"
 _LIBRARIES = {"cpu": ["-lc10"], "cuda": ["-lc10", "-lc10_cuda", "-ltorch_cuda"]}
 _FLAGS = [
     *("-std=c++2a", "-O2", "-DNDEBUG", "-shared", "-fPIC"),
@@ -57,7 +57,7 @@ def _fingerprint() -> str:
     """Leaves out the compiler and all paths, so that an adapter works where it was not built."""
     build = (torch.__version__, torch.version.git_version, torch.version.cuda, os.uname().machine)
     digest = hashlib.sha256(repr((build, _FLAGS)).encode())
-    for source in [*sorted(_SHIMS.iterdir()), PACKAGE / "include/weir.h"]:
+    for source in [*sorted(_ADAPTERS.iterdir()), PACKAGE / "include/weir.h"]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]
 
@@ -76,7 +76,7 @@ def _compile(kind: Kind, output: Path) -> None:
         *_FLAGS,
         f"-I{PACKAGE / 'include'}",
         *(f"-isystem{folder}" for folder in includes),
-        str(_SHIMS / f"torch_{kind}.cpp"),
+        str(_ADAPTERS / f"torch_{kind}.cpp"),
         f"-o{output}",
         f"-L{_TORCH / 'lib'}",
         *_LIBRARIES[kind],

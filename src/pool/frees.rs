@@ -4,7 +4,7 @@ use super::Pool;
 use super::books::Books;
 use crate::error::{Error, Result};
 use crate::journal::Action;
-use crate::os::poison::StillLocked;
+use crate::os::poison::{Locked, StillLocked};
 use crate::space::{Live, Stream};
 
 impl Pool {
@@ -15,23 +15,29 @@ impl Pool {
             return self.free_to_owner(address);
         }
         let warm = (self.books).try_first(|books| books.try_free::<false>(address, stream));
-        warm.or_else(|books| self.free_in_full(books, address, stream))
+        warm.or_else(|books| self.free_if_owned(books, address, stream))
+    }
+
+    /// A block under `reuse=stream` is freed warm on its own stream's handle too.
+    #[inline(never)]
+    fn free_if_owned(&self, books: StillLocked<Books>, address: u64, stream: Stream) -> Result<()> {
+        let mut books = books.go_on();
+        if books.space.order().has_owners() && books.try_free::<true>(address, stream).is_some() {
+            return Ok(());
+        }
+        self.free_in_full(books, address, stream)
     }
 
     #[inline(never)]
     fn free_to_owner(&self, address: u64) -> Result<()> {
         let warm = (self.books).try_first(|books| books.try_free::<true>(address, Stream::OWN));
-        warm.or_else(|books| self.free_in_full(books, address, Stream::OWN))
+        warm.or_else(|books| self.free_in_full(books.go_on(), address, Stream::OWN))
     }
 
     /// Everything that can fail comes first, so that a failed free leaves the block live.
     #[inline(never)]
-    fn free_in_full(&self, books: StillLocked<Books>, address: u64, stream: Stream) -> Result<()> {
-        let mut locked = books.go_on();
+    fn free_in_full(&self, mut locked: Locked<Books>, address: u64, stream: Stream) -> Result<()> {
         let books = &mut *locked;
-        if books.space.order().has_owners() && books.try_free::<true>(address, stream).is_some() {
-            return Ok(());
-        }
         let live = self.live(books, address)?;
         let (space, blocks, block) = (&mut books.space, &mut books.blocks, live.block);
         let free = space.begin_free(live, stream, blocks.graph(block))?;

@@ -45,9 +45,12 @@ impl Pool {
     fn alloc_for_owner(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
         let warm =
             (self.books).try_first(|books| books.try_alloc::<true>(bytes, stream, wishes.terms));
-        warm.or_else(|books| self.alloc_unlabelled(books, bytes, stream, wishes))
+        warm.or_else(|books| {
+            self.alloc_in_full(books.go_on(), bytes, stream, wishes, &Label::default())
+        })
     }
 
+    /// A pool with `reuse=stream` is warm for a request that did not ask for that rule, too.
     #[inline(never)]
     fn alloc_unlabelled(
         &self,

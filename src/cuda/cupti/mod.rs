@@ -83,8 +83,9 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 /// Tracing is off, or about to be, until the buffers have come back.
 static IS_OVERDRAWN: AtomicBool = AtomicBool::new(false);
 
-fn any_runs() -> bool {
-    (taps().iter()).any(|tap| tap.window.lock().state == State::Running)
+fn any_runs(except: Option<&Arc<Tap>>) -> bool {
+    let counts = |tap: &&Arc<Tap>| except.is_none_or(|own| !Arc::ptr_eq(tap, own));
+    (taps().iter().filter(counts)).any(|tap| tap.window.lock().state == State::Running)
 }
 
 fn is_usable() -> bool {
@@ -131,7 +132,7 @@ fn pause_until_repaid(cupti: &Cupti) {
     IS_OVERDRAWN.store(false, Relaxed);
     step(&|| {
         report_lost(1);
-        any_runs() && cupti.trace_kernels(true).is_ok()
+        any_runs(None) && cupti.trace_kernels(true).is_ok()
     });
 }
 

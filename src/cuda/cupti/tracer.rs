@@ -9,8 +9,8 @@ use super::buffers::BUFFER_BYTES;
 use super::library::Cupti;
 use super::rivals;
 use super::{
-    BUFFERS, SESSION, Sink, State, Tap, Window, buffer_completed, buffer_requested, edit_taps,
-    is_usable, notice_rival, report_lost, taps, watch_exit,
+    BUFFERS, SESSION, Sink, State, Tap, Window, any_runs, buffer_completed, buffer_requested,
+    edit_taps, is_usable, notice_rival, report_lost, taps, watch_exit,
 };
 use crate::cuda::context::Context;
 use crate::error::{Error, Result};
@@ -91,8 +91,7 @@ impl Tracer {
     }
 
     fn others_run(&self) -> bool {
-        let is_running = |tap: &Arc<Tap>| tap.window.lock().state == State::Running;
-        (taps().iter()).any(|tap| !Arc::ptr_eq(tap, &self.tap) && is_running(tap))
+        any_runs(Some(&self.tap))
     }
 
     fn start(&self) -> Result<()> {
@@ -108,8 +107,8 @@ impl Tracer {
                     window.close(now_ns);
                 }
             } else if std::mem::replace(&mut window.state, State::Running) == State::Stopped {
-                // The device's times are estimates, so they decide only when they have to.
                 window.was_ousted = false;
+                // The device's times are estimates, so they decide only when they have to.
                 window.gap_ns.end = if earlier_records { now_ns } else { 0 };
             }
         }

@@ -87,7 +87,7 @@ impl Order {
         let met = self.driver.streams().meet(stream, owns_blocks)?;
         if Arc::ptr_eq(&met.context, self.driver.home()) {
             self.check_not_reset()?;
-        } else if met.is_rival {
+        } else if met.is_second {
             self.doubt_null();
         }
         Ok(met.context)

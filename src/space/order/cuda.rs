@@ -108,8 +108,8 @@ impl Streams for CudaStreams {
             self.of_owners.retain(|old| !old.is_gone().unwrap_or(false));
             self.of_owners.push(context.clone());
         }
-        let is_rival = !context.is_retained() && self.serves(&context);
-        Ok(Met { context, is_rival })
+        let is_second = !context.is_retained() && self.serves(&context);
+        Ok(Met { context, is_second })
     }
 
     /// NVIDIA does not promise that a green context takes its primary context's events.

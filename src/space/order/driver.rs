@@ -28,7 +28,7 @@ pub trait Streams: Send {
 pub struct Met {
     pub context: Arc<dyn Context>,
     /// It is a second context among those that the pool serves, so NULL may mean either's stream.
-    pub is_rival: bool,
+    pub is_second: bool,
 }
 
 pub trait Context: Send + Sync {

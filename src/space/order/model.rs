@@ -103,7 +103,7 @@ impl Streams for Arc<Device> {
     fn meet(&mut self, _: Stream, _: bool) -> Result<Met> {
         Ok(Met {
             context: self.home(),
-            is_rival: false,
+            is_second: false,
         })
     }
 
