@@ -73,7 +73,9 @@ test: test-kit-profiler
 
 test-kit-profiler: gpu-kit-profiler $(BUILD)/profiler/driver/libcuda.so.1 $(BENCH_DIR)/profiler
 	$(BUILD)/examples/benchmark host >$(PROFILER_DIR)/benchmark.txt
-	cd $(KIT_PROFILER) && OUT=$(PROFILER_DIR) LD_LIBRARY_PATH=$(PROFILER_DIR)/driver \
+	@# The simulated CUPTI must come before any real one that the part finds.
+	cd $(KIT_PROFILER) && OUT=$(PROFILER_DIR) \
+	    LD_LIBRARY_PATH=$(PROFILER_DIR)/driver:$(abspath $(SIMCUPTI_DIR)) \
 	    SIMCUDA_ABORT=1 ./run >$(PROFILER_DIR)/kit.txt || { cat $(PROFILER_DIR)/kit.txt; exit 1; }
 	@# The imitated kernels move 1,000 bytes in a nanosecond.
 	grep -Eq '^reduce +f64 +65536 +67.11 .* 1000.01$$' $(PROFILER_DIR)/kit.txt
