@@ -39,7 +39,7 @@ SIM_POOL_TEST(a_request_with_room_joins_no_streams_nor_does_a_hopeless_one, WITH
     finish(pool, stalled);
 }
 
-SIM_POOL_TEST(much_is_fenced_at_the_free_and_later_small_frees_do_not_hide_it, ON_GPU) {
+SIM_POOL_TEST(much_is_fenced_at_the_free_and_later_small_frees_do_not_hide_it, MAPPED) {
     static void *blocks[600];
     weir_pool *pool = new_pool_with("wait=0");
     void *small = take(pool, KiB, NULL);

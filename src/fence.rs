@@ -8,6 +8,14 @@ pub struct LaneId(pub u32);
 impl LaneId {
     /// The lane of memory that no work can touch any more, and of users who may take no other.
     pub const CLEAN: Self = Self(0);
+    /// The lane of frees on no particular stream.
+    pub const ANY: Self = Self(1);
+
+    /// Whether a request could ever reuse its holes as they are.
+    #[inline]
+    pub fn has_a_user(self) -> bool {
+        self.0 > Self::ANY.0
+    }
 
     #[inline]
     pub fn index(self) -> usize {
@@ -31,7 +39,7 @@ impl Fence {
 }
 
 /// The stream that made a block, and that alone gets it back, under `reuse=stream`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnerId(pub u32);
 
 impl OwnerId {

@@ -35,3 +35,4 @@ pub use ffi::*;
 
 /// A quick map, for keys that no outsider chooses.
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+type Set<T> = std::collections::HashSet<T, foldhash::fast::FixedState>;

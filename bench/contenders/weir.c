@@ -1,4 +1,4 @@
-/* Weir with default options, loaded with dlopen from the library that $WEIR_LIB names.
+/* Weir, loaded with dlopen from the library that $WEIR_LIB names.
  * With $WEIR_RACE_ATTACH set, each stream is attached before its first allocation. */
 #include "contender.h"
 

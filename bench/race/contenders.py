@@ -64,6 +64,7 @@ CONTENDERS = {
     "cuda-async": Contender("cuda_async.c", gpu_only=True),
     "weir": Contender("weir.c"),
     "weir-attached": Contender("weir.c", env={"WEIR_RACE_ATTACH": "1"}),
+    "weir-stream": Contender("weir.c", env={"WEIR_POOL_OPTIONS": "reuse=stream"}),
 }
 DEFAULT = "torch,torch-exp,rmm-fixed,weir"
 

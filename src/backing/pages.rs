@@ -14,6 +14,7 @@ const ADDRESS_FACTOR: u64 = 2;
 /// With each so many pools on a device, new ones reserve half as much, down to `MIN_RANGE`.
 const POOLS_PER_HALVING: usize = 8;
 const MIN_RANGE: u64 = 1 << 30;
+const MODEST_DIVISOR: u64 = 64;
 
 #[derive(Default)]
 struct Holdings {
@@ -34,6 +35,10 @@ pub struct Appetite {
     pub capacity: u64,
     pub device_bytes: u64,
     pub pools_on_device: usize,
+    /// The addresses that such blocks have had so far.
+    pub reserved: u64,
+    /// Small blocks seldom fill much of a pool.
+    pub is_modest: bool,
 }
 
 impl PageBacking {
@@ -61,10 +66,17 @@ impl PageBacking {
     /// At least `size` addresses, and far more if they are to be had.
     pub fn reserve(&self, size: u64, appetite: Appetite) -> Result<Option<Extent>> {
         let crowding = (appetite.pools_on_device / POOLS_PER_HALVING).min(32);
-        let ranges = self.holdings.lock().ranges.all();
-        let reserved: u64 = ranges.into_iter().map(Extent::size).sum();
-        let ample = ((ADDRESS_FACTOR * appetite.capacity) >> crowding).max(MIN_RANGE);
-        let ample = ample.max(reserved.min(ADDRESS_FACTOR * appetite.device_bytes));
+        let share = if appetite.is_modest {
+            MODEST_DIVISOR
+        } else {
+            1
+        };
+        let ample = ((ADDRESS_FACTOR * appetite.capacity / share) >> crowding).max(MIN_RANGE);
+        let ample = ample.max(
+            appetite
+                .reserved
+                .min(ADDRESS_FACTOR * appetite.device_bytes),
+        );
         let ample = (ample.min(self.largest_range())).min(self.source.spare_addresses());
 
         let first = ample.max(size).next_multiple_of(GRANULE);

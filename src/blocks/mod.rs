@@ -66,6 +66,23 @@ impl Blocks {
         }
     }
 
+    /// The number of a tag that the pool has.
+    #[inline(always)]
+    pub fn known_tag(&mut self, name: &[u8]) -> Option<u32> {
+        self.tags.find(name)
+    }
+
+    /// For a block that has nothing but a tag.
+    #[inline(always)]
+    pub fn add_tagged(&mut self, tag: u32, bytes: u64) {
+        self.tags.count_alloc(tag, bytes);
+    }
+
+    #[inline(never)]
+    pub fn remove_tagged(&mut self, tag: u32, bytes: u64) {
+        self.tags.count_free(tag, bytes);
+    }
+
     /// Its tag keeps its name until the next `add` or `count_oom`.
     #[inline]
     pub fn remove(&mut self, block: Block) {

@@ -57,6 +57,15 @@ impl Tags {
         self.latest
     }
 
+    /// The same for a tag that is there already, and not empty.
+    #[inline(always)]
+    pub fn find(&mut self, name: &[u8]) -> Option<u32> {
+        if self.name(self.latest) != name {
+            self.latest = *self.by_name.get(name)?;
+        }
+        Some(self.latest)
+    }
+
     fn find_or_add(&mut self, name: &[u8]) -> u32 {
         if let Some(&tag) = self.by_name.get(name) {
             return tag;
@@ -146,17 +155,13 @@ impl Tags {
         self.all.get(tag as usize).map_or(&[], |tag| &tag.name)
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, mut tag: u32, change: impl Fn(&mut Stats)) {
         let mut second = 0;
         while tag != 0 {
             let entry = &mut self.all[tag as usize];
             change(&mut entry.stats);
-            second = if *entry.name == *OTHER {
-                entry.second_parent
-            } else {
-                second
-            };
+            second |= entry.second_parent;
             tag = entry.parent;
         }
         if second != 0 {
@@ -199,6 +204,11 @@ impl Tags {
     pub fn stats(&self, name: &[u8]) -> Option<Stats> {
         let tag = self.by_name.get(&*cut(name, MAX_TAG_BYTES))?;
         Some(self.all[*tag as usize].stats)
+    }
+
+    /// By tag.
+    pub fn names(&self) -> Vec<Box<[u8]>> {
+        self.all.iter().map(|tag| tag.name.clone()).collect()
     }
 
     /// Every name with its figures, in no order.

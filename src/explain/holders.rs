@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
+use super::Inventory;
 use crate::Map;
-use crate::blocks::Blocks;
-use crate::space::{Block, Space};
+use crate::space::Block;
 use crate::text::{Bytes, quoted};
 
 const HOLDERS_SHOWN: usize = 4;
@@ -28,9 +28,9 @@ pub struct Holders {
 }
 
 impl Holders {
-    pub fn of(space: &Space, blocks: &Blocks) -> Self {
+    pub fn of(inventory: &Inventory) -> Self {
         let mut holders = Map::<_, Holder>::default();
-        for (address, block) in space.blocks() {
+        for (address, block) in inventory.census.blocks() {
             let kind = (block.tag, if block.tag == 0 { block.requested } else { 0 });
             let first = Holder {
                 bytes: 0,
@@ -42,7 +42,7 @@ impl Holders {
             holder.bytes += block.requested;
             holder.count += 1;
             if block.requested > holder.largest.requested {
-                holder.largest = block;
+                (holder.largest, holder.address) = (block, address);
             }
         }
         let mut holders: Vec<_> = holders.into_values().collect();
@@ -50,7 +50,7 @@ impl Holders {
         let shown = holders
             .iter()
             .take(HOLDERS_SHOWN)
-            .map(|holder| describe(holder, blocks));
+            .map(|holder| describe(holder, inventory));
         Self {
             live_blocks: holders.iter().map(|holder| holder.count).sum(),
             largest: shown.collect::<Vec<_>>().join("; "),
@@ -58,17 +58,20 @@ impl Holders {
     }
 }
 
-fn describe(holder: &Holder, blocks: &Blocks) -> String {
-    let (block, count) = (holder.largest, holder.count);
-    let what = match (blocks.shape(block), count) {
+fn describe(holder: &Holder, inventory: &Inventory) -> String {
+    let (block, count) = (
+        inventory.describe(holder.address, holder.largest),
+        holder.count,
+    );
+    let what = match (block.shape(), count) {
         (Some(tensor), 1) => tensor.to_string(),
         (Some(tensor), _) => format!("{}, up to {tensor}", in_blocks(count)),
         (None, 1) => format!("1 block at {:#x}", holder.address),
-        (None, _) => format!("{}, up to {}", in_blocks(count), Bytes(block.requested)),
+        (None, _) => format!("{}, up to {}", in_blocks(count), Bytes(block.bytes)),
     };
-    let who = match block.tag {
-        0 => "untagged".into(),
-        tag => quoted(blocks.tags().name(tag)),
+    let who = match &block.tag[..] {
+        [] => "untagged".into(),
+        tag => quoted(tag),
     };
     format!("{who} {} ({what})", Bytes(holder.bytes))
 }

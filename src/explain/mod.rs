@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod holders;
+mod inventory;
 mod message;
 mod snapshot;
 mod verdict;
@@ -9,6 +10,7 @@ mod verdict;
 use std::fmt;
 
 pub use holders::Holders;
+pub use inventory::Inventory;
 pub use snapshot::{layout, summary};
 pub use verdict::{Refusal, Shortfall, Verdict};
 

@@ -88,6 +88,13 @@ impl Refusal {
         self.verdict.free -= moved;
     }
 
+    /// The same for `bytes` of idle segments, which could not be freed in time.
+    pub fn count_as_pending(&mut self, bytes: u64) {
+        self.verdict.pending += bytes;
+        self.verdict.free -= bytes;
+        self.largest_fit -= bytes;
+    }
+
     pub fn new(short: Shortfall, room: &Room, after: &AfterWaiting, holders: Holders) -> Self {
         let (best, lack) = (room.after_siblings_give(short.coming), short.lack);
         let (cause, limit, shortfall) = match lack {

@@ -211,10 +211,21 @@ pub unsafe extern "C" fn weir_pool_parse_size(
 
 #[inline(never)]
 fn alloc_tagged(pool: &Pool, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
-    tags::with_tag(|tag| match tag {
-        [] => pool.alloc(bytes, stream, wishes),
-        _ => pool.alloc_labelled(bytes, stream, wishes, &Label { tag, tensor: None }),
+    let warm = |tag: &[u8]| match tag {
+        [] => Err(false),
+        _ => (pool.try_alloc_tagged(bytes, stream, wishes.terms, tag)).ok_or(true),
+    };
+    tags::peek(warm).or_else(|is_tagged| match is_tagged {
+        false => alloc_untagged(pool, bytes, stream, wishes),
+        true => tags::with_tag(|tag| {
+            pool.alloc_labelled(bytes, stream, wishes, &Label { tag, tensor: None })
+        }),
     })
+}
+
+#[inline(never)]
+fn alloc_untagged(pool: &Pool, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
+    pool.alloc(bytes, stream, wishes)
 }
 
 #[cold]

@@ -13,10 +13,23 @@ use crate::text::cut;
 /// Until some thread sets a tag, no allocation looks for one.
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
+#[derive(Clone, Copy)]
+struct Tag {
+    length: usize,
+    /// With a NUL.
+    bytes: [u8; MAX_TAG_BYTES + 1],
+}
+
+impl Tag {
+    const NONE: Self = Self {
+        length: 0,
+        bytes: [0; MAX_TAG_BYTES + 1],
+    };
+}
+
 thread_local! {
     // Plain bytes need no destructor, so they outlast those that call Weir as a thread exits.
-    static TAG: Cell<[u8; MAX_TAG_BYTES + 1]> = const { Cell::new([0; MAX_TAG_BYTES + 1]) };
-    static LENGTH: Cell<usize> = const { Cell::new(0) };
+    static TAG: RefCell<Tag> = const { RefCell::new(Tag::NONE) };
     static IS_CUT: Cell<bool> = const { Cell::new(false) };
     // A tag that was cut, with a NUL. It is touched only for such a tag, since it has a destructor.
     static WHOLE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -29,10 +42,14 @@ pub(super) fn are_in_use() -> bool {
 
 /// Lends `call` a copy, since an out-of-memory handler may set another tag meanwhile.
 pub(super) fn with_tag<T>(call: impl FnOnce(&[u8]) -> T) -> T {
-    match LENGTH.get() {
-        0 => call(&[]),
-        length => call(&TAG.get()[..length]),
-    }
+    let tag = TAG.with_borrow(|tag| *tag);
+    call(&tag.bytes[..tag.length])
+}
+
+/// For a `call` that runs none of the program's code.
+#[inline(always)]
+pub(super) fn peek<T>(call: impl FnOnce(&[u8]) -> T) -> T {
+    TAG.with_borrow(|tag| call(&tag.bytes[..tag.length]))
 }
 
 /// What this thread allocates from now on is charged to `tag`, such as "model/kv". NULL: none.
@@ -53,8 +70,10 @@ pub unsafe extern "C" fn weir_tag_set(tag: *const c_char) -> weir_status {
             // In an exiting thread it may be gone, and the cut tag stands in.
             let _ = WHOLE.try_with(|kept| kept.replace(whole));
         }
-        TAG.set(copy);
-        LENGTH.set(length);
+        TAG.set(Tag {
+            length,
+            bytes: copy,
+        });
         if length > 0 && !are_in_use() {
             IN_USE.store(true, Relaxed);
         }
@@ -71,5 +90,5 @@ pub extern "C" fn weir_tag_get() -> *const c_char {
     {
         return whole.cast();
     }
-    TAG.with(|tag| tag.as_ptr().cast_const().cast())
+    TAG.with_borrow(|tag| tag.bytes.as_ptr().cast())
 }

@@ -2,6 +2,9 @@
 
 use crate::extent::GRANULE;
 
+/// Segments are made for several blocks once their ends waste this fraction of a pool.
+const WASTE_DIVISOR: u64 = 24;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     PoolLimit,
@@ -59,6 +62,11 @@ impl Room {
         self.with_headroom(self.headroom)
     }
 
+    /// How much of the headroom is not free.
+    pub fn headroom_taken(&self) -> u64 {
+        self.headroom.saturating_sub(self.device.room())
+    }
+
     fn with_headroom(&self, headroom: u64) -> u64 {
         let device = self.device.room().saturating_sub(headroom);
         device.min(self.pool.room()).min(self.process.room()) / GRANULE * GRANULE
@@ -110,37 +118,51 @@ impl Room {
     /// whole page, so they stay small beside what the pool holds, and tiny beside what it may.
     pub fn page_size(&self, more: u64) -> u64 {
         let held = self.pool.used.saturating_add(more);
+        let capacity = self.capacity().min(self.first_capacity);
         let size = (held / 8)
             .min((held / 128).max(32 << 20))
-            .min(self.capacity().min(self.first_capacity) / 512);
+            .min((capacity / 1024).max(more / 128))
+            .min(capacity / 512);
         1 << size.max(GRANULE).ilog2()
     }
 
     /// The most memory to take ahead of need. What the last request took so is never used.
     pub fn overhang(&self, more: u64) -> u64 {
-        (self.pool.used.saturating_add(more) / 512).max(16 << 20)
+        (self.pool.used.saturating_add(more) / 2048).max(14 << 20)
     }
 
-    /// `idle` bytes of whole segments have just proved too small.
-    pub fn segment_size(&self, request: u64, idle: u64) -> u64 {
+    /// `outgrown` bytes of whole segments have just proved too small, and `unusable` bytes lie in
+    /// the others' holes.
+    pub fn segment_size(&self, request: u64, outgrown: u64, unusable: u64) -> u64 {
         let needed = request.next_multiple_of(GRANULE);
         // One live block strands all of a shared segment, so it is no more than may be taken ahead.
         let page = self
             .page_size(request)
             .min(1 << self.overhang(request).ilog2());
-        let generous = match idle {
+        let generous = match outgrown {
             // Small blocks share a segment, as they would a page.
             _ if request <= page / 16 => page,
-            // Sizes are creeping up. With a margin, the outgrown segments sum to a few times the last.
-            _ if idle >= needed / 2 => needed + needed / 2,
+            // Sizes are creeping up. With a margin, few segments are outgrown.
+            _ if outgrown >= needed / 2 => needed + needed / 4,
             _ => needed,
         };
         // What a margin strands must never be what a later request lacks, so only ample room has one.
         let is_ample =
             self.easy() >= self.capacity() / 2 && generous - needed <= self.capacity() / 64;
-        match is_ample && generous <= self.easy() {
+        match is_ample && generous <= self.easy() && generous > needed {
             true => generous.next_multiple_of(GRANULE),
+            false if unusable > self.pool.used / WASTE_DIVISOR => self.for_several(request),
             false => needed,
         }
+    }
+
+    /// A segment for as few blocks of this size as waste little of it, or else for as many as may be.
+    fn for_several(&self, request: u64) -> u64 {
+        let most = (self.pool.used.min(self.easy())).min(WASTE_DIVISOR * GRANULE);
+        let mut size = request.next_multiple_of(GRANULE);
+        while size % request > size / WASTE_DIVISOR && size + request + GRANULE <= most {
+            size = (size - size % request + request).next_multiple_of(GRANULE);
+        }
+        size
     }
 }

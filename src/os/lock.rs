@@ -11,14 +11,18 @@ use std::time::Duration;
 
 use parking_lot::lock_api::{GuardNoSend, Mutex, MutexGuard, RawMutex};
 
+const SPINS: u32 = 8;
+const LONGEST_SLEEP_US: u64 = 250;
+
 pub type Lock<T> = Mutex<Flag, T>;
 pub type Guard<'a, T> = MutexGuard<'a, Flag, T>;
 
-pub struct Flag(AtomicBool);
+/// Whether it is held, and whether a thread has gone to sleep waiting for it.
+pub struct Flag(AtomicBool, AtomicBool);
 
 // SAFETY: only the thread whose swap set the flag gets in, and it acquires what the last released.
 unsafe impl RawMutex for Flag {
-    const INIT: Self = Self(AtomicBool::new(false));
+    const INIT: Self = Self(AtomicBool::new(false), AtomicBool::new(false));
     type GuardMarker = GuardNoSend;
 
     #[inline(always)]
@@ -48,11 +52,24 @@ impl Flag {
     fn lock_contended(&self) {
         let mut backoff = Backoff::default();
         loop {
+            if backoff.0 >= SPINS {
+                self.1.store(true, Relaxed);
+            }
             backoff.pause();
             if !self.0.load(Relaxed) && self.try_lock() {
                 return;
             }
         }
+    }
+}
+
+/// For a long job between two holds. The lock is not fair, so without this a sleeping waiter would
+/// hardly ever find it free.
+pub fn let_waiters_in<T>(lock: &Lock<T>) {
+    // SAFETY: only the second flag is touched, which has no part in the locking.
+    if unsafe { lock.raw() }.1.swap(false, Relaxed) {
+        let _deferred = super::cancel::defer();
+        std::thread::sleep(Duration::from_micros(LONGEST_SLEEP_US));
     }
 }
 
@@ -88,11 +105,11 @@ impl Backoff {
             return;
         }
         match self.0 {
-            round @ 0..8 => (0..16 << round.min(4)).for_each(|_| std::hint::spin_loop()),
-            8..16 => std::thread::yield_now(),
+            round @ 0..SPINS => (0..16 << round.min(4)).for_each(|_| std::hint::spin_loop()),
+            SPINS..16 => std::thread::yield_now(),
             round => {
                 let _deferred = super::cancel::defer();
-                std::thread::sleep(Duration::from_micros(u64::from(round.min(250))));
+                std::thread::sleep(Duration::from_micros(LONGEST_SLEEP_US.min(round.into())));
             }
         }
         self.0 = self.0.saturating_add(1);

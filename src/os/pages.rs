@@ -11,6 +11,9 @@ use crate::error::{Error, Kind, Result};
 use crate::extent::{Extent, GRANULE};
 use crate::source::PageSource;
 
+/// Small blocks get one granule at a time, and may touch little of it.
+const LEAST_HUGE: u64 = 2 * GRANULE;
+
 fn check(call: &str, failed: bool) -> Result<()> {
     if !failed {
         return Ok(());
@@ -102,6 +105,16 @@ impl PageSource for HostPages {
         let result =
             unsafe { libc::mprotect(run.start as *mut c_void, run.size() as usize, access) };
         check("mprotect", result != 0)?;
+        if run.size() >= LEAST_HUGE {
+            // SAFETY: only advice, about the same run. A system without huge pages refuses it.
+            unsafe {
+                libc::madvise(
+                    run.start as *mut c_void,
+                    run.size() as usize,
+                    libc::MADV_HUGEPAGE,
+                )
+            };
+        }
         memcheck::forbid(run);
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::lock::{Guard, Holdable, Lock};
+use super::lock::{Guard, Holdable, Lock, let_waiters_in};
 
 /// What a thread unwinds with when it meets the remains of an earlier panic.
 pub struct Poisoned;
@@ -44,6 +44,13 @@ impl<T> Poisonable<T> {
     #[inline]
     pub fn lock(&self) -> Locked<'_, T> {
         StillLocked(self, self.lock_sound()).go_on()
+    }
+
+    /// Lets other threads have the lock, in the middle of a long job.
+    pub fn take_turns<'a>(&'a self, locked: Locked<'a, T>) -> Locked<'a, T> {
+        drop(locked);
+        let_waiters_in(&self.lock);
+        self.lock()
     }
 
     /// For what reads only counters, or has to clean up whatever happened.

@@ -25,6 +25,11 @@ pub struct Attempt {
     pub lacks_addresses: bool,
     /// The pools have been asked for idle memory, to spare the headroom.
     pub spared_headroom: bool,
+    /// It is known whether the device-wide fence would spare the headroom.
+    pub has_weighed_sync: bool,
+    pub has_shed_outgrown: bool,
+    /// Whether the work that freeing a segment would wait for was done in time, once that is known.
+    pub is_drained: Option<bool>,
     pub has_synchronized: bool,
     pub has_fenced_late: bool,
     pub ceiling: Ceiling,
@@ -41,8 +46,10 @@ pub enum Growth {
     Crowded(u64),
     /// There is room only once idle segments have gone: this many bytes, if the pool has them.
     Cluttered(u64),
-    /// The device-wide fence would free enough to leave the headroom alone.
-    Unsynchronized,
+    /// There would be room, but this many bytes of segments have been outgrown.
+    Outgrown(u64),
+    /// The device-wide fence might free these bytes, and so leave the headroom alone.
+    Unsynchronized(u64),
     Short(Shortage),
 }
 
@@ -64,6 +71,10 @@ pub enum Next {
     Synchronize {
         for_siblings: bool,
     },
+    /// Wait for the work that freeing a segment would.
+    Drain,
+    /// Free this many bytes of segments, if that will not take long.
+    Shed(u64),
     Fail(Box<Refusal>),
 }
 

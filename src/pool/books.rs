@@ -4,10 +4,9 @@ use super::attempt::Request;
 use super::handler::Handlers;
 use crate::blocks::Blocks;
 use crate::error::Result;
-use crate::explain::Holders;
 use crate::journal::{Action, Journal, LogFile, Row};
 use crate::limits::Limit;
-use crate::space::{Census, Claim, Space, Stream, Terms};
+use crate::space::{Claim, Space, Stream, Terms, Usage};
 use crate::stats::Meter;
 
 pub(super) struct Books {
@@ -30,8 +29,28 @@ impl Books {
         if self.journal.is_listening() {
             return None;
         }
-        let start = self.space.try_take::<OWNED_TOO>(bytes, stream, terms)?;
+        let start = self
+            .space
+            .try_take::<OWNED_TOO>((bytes, 0), stream, terms)?;
         self.meter.count_alloc(bytes);
+        Some(start)
+    }
+
+    #[inline(always)]
+    pub fn try_alloc_tagged(
+        &mut self,
+        bytes: u64,
+        tag: &[u8],
+        stream: Stream,
+        terms: Terms,
+    ) -> Option<u64> {
+        if self.journal.is_listening() {
+            return None;
+        }
+        let tag = self.blocks.known_tag(tag)?;
+        let start = self.space.try_take::<true>((bytes, tag), stream, terms)?;
+        self.meter.count_alloc(bytes);
+        self.blocks.add_tagged(tag, bytes);
         Some(start)
     }
 
@@ -42,13 +61,17 @@ impl Books {
         }
         let block = self.space.try_free::<OWNED_TOO>(address, stream)?;
         self.meter.count_free(block.requested);
+        if block.tag != 0 {
+            self.blocks.remove_tagged(block.tag, block.requested);
+        }
         Some(())
     }
 
     /// Serves a request if that takes no memory call.
     #[inline]
     pub fn try_serve(&mut self, request: &Request) -> Result<Option<u64>> {
-        let claim = (self.space).claim(request.size, request.user.identity, self.meter.spare())?;
+        let usage = self.usage();
+        let claim = (self.space).claim(request.size, request.user.identity, usage)?;
         Ok(claim.map(|claim| self.serve(claim, request)))
     }
 
@@ -86,16 +109,17 @@ impl Books {
         (self.journal).note(row, || live_rows(&self.space, &self.blocks));
     }
 
+    #[inline]
+    pub fn usage(&self) -> Usage {
+        Usage {
+            reserved: self.meter.reserved(),
+            live: self.meter.stats().allocated.now,
+            most_live: self.meter.most_live(),
+        }
+    }
+
     pub fn start_log(&mut self, file: Option<LogFile>) {
         (self.journal).start(file, live_rows(&self.space, &self.blocks));
-    }
-
-    pub fn census(&self) -> Census {
-        self.space.census(self.meter.reserved())
-    }
-
-    pub fn holders(&self) -> Holders {
-        Holders::of(&self.space, &self.blocks)
     }
 }
 

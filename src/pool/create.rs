@@ -24,7 +24,7 @@ use crate::os::lock::Holdable;
 use crate::os::pages::HostPages;
 use crate::os::poison::Poisonable;
 use crate::os::process::{self, ForkSafe};
-use crate::space::{CudaStreams, Memory, Order, Space, Streams};
+use crate::space::{CudaStreams, Memory, Order, Space, Streams, Zone};
 use crate::stats::{Meter, ledger};
 
 /// What a pool is made on.
@@ -132,11 +132,13 @@ impl Pool {
         };
         let gpu = site.context.as_ref().map(|context| context.gpu());
         let is_unified = gpu.map_or(Ok(false), Gpu::is_integrated)?;
+        let first_capacity = device_bytes.min(limit).min(process_limit);
         let books = Books {
             space: Space::new(
                 order,
                 is_paged,
                 if is_host { ALIGNMENT } else { GPU_ALIGNMENT },
+                first_capacity,
             ),
             blocks: Default::default(),
             meter: Meter::new(ledger(device)),
@@ -158,12 +160,12 @@ impl Pool {
             device_text: CString::new(device.to_string()).expect("no NUL"),
             device_bytes,
             is_unified,
-            first_capacity: device_bytes.min(limit).min(process_limit),
+            first_capacity,
             headroom: config.headroom.of(device_bytes),
             wait: config.wait,
         });
         if let Some(pages) = pool.backing.as_pages()
-            && !pool.add_range(pages, GRANULE)?
+            && !pool.add_range(pages, GRANULE, Zone::Large)?
         {
             return Err(Error::unavailable(format_args!(
                 "no addresses can be reserved on {device}"
@@ -204,6 +206,7 @@ impl ForkSafe for Pool {
 
     fn forked(&self) {
         let mut books = self.books.lock_anyway();
+        books.space.forked();
         books.handlers.forked();
         books.journal.forked();
     }

@@ -13,6 +13,7 @@ use crate::cuda::driver::is_fatal;
 use crate::cuda::{state, trial};
 use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
+use crate::explain::Holders;
 use crate::text::Bytes;
 
 /// `handle` is only compared, so a pool that is already gone is refused rather than entered.
@@ -102,11 +103,12 @@ impl Pool {
         let stats = books.meter.stats();
         let (blocks, bytes) = (stats.counts.live_blocks(), stats.allocated.now);
         if blocks > 0 {
+            let (books, moment, _) = self.take_moment(books);
             return Err(Error::wrong_state(format_args!(
                 "{self} still has {blocks} live block{} of {}; free them first. The largest: {}",
                 if blocks == 1 { "" } else { "s" },
                 Bytes(bytes),
-                books.holders().largest
+                Holders::of(&self.inventory(books, moment)).largest
             )));
         }
         if books.handlers.is_running() {

@@ -50,9 +50,16 @@ impl Pool {
             books.note(Action::Free, address, block.requested, block.tag, stream);
         }
         books.space.forget_finished_streams();
-        if books.journal.is_listening() {
-            drop(locked);
+        let live = books.meter.stats().allocated.now;
+        let repays = books.space.is_headroom_due() && books.space.tries_to_repay(live);
+        let is_observed = books.journal.is_listening();
+        drop(locked);
+        if is_observed {
             self.write_log();
+        }
+        if repays {
+            // The free itself has succeeded.
+            let _ = self.repay_headroom();
         }
         Ok(())
     }

@@ -1,15 +1,16 @@
-//! Taking memory for a request: claim under the lock, call unlocked, then commit or roll back.
+//! Taking pages for a request: claim under the lock, call unlocked, then commit or roll back.
 
 use super::Pool;
 use super::attempt::{Attempt, Growth, Request, Shortage};
 use super::books::Books;
-use crate::backing::{Appetite, PageBacking, SegmentBacking};
+use crate::backing::{Appetite, PageBacking};
 use crate::error::{Error, Result};
+use crate::explain::Holders;
 use crate::extent::GRANULE;
 use crate::limits::Room;
 use crate::os::poison::Locked;
 use crate::registry::Gate;
-use crate::space::{Placing, Plan, Step, Supply};
+use crate::space::{Placing, Plan, Step, Supply, Zone};
 
 impl Pool {
     pub(super) fn grow_pages(
@@ -21,18 +22,52 @@ impl Pool {
         attempt: &mut Attempt,
     ) -> Result<Growth> {
         let (size, user) = (request.size, request.user.identity);
+        let mut books = self.lock_to_grow(request, room)?;
         let supply = Supply {
             room: room.easy(),
             easy_room: room.easy(),
             page_size: room.page_size(size),
+            largest_page: u64::MAX,
             overhang: room.overhang(size),
             can_alias: pages.can_alias(),
         };
-        let mut books = self.books.lock();
-        let placement = match books.space.place(size, user, supply, room.hard())? {
+        let usage = (!attempt.lacks_addresses).then(|| books.usage());
+        let placement = match books.space.place(size, user, supply, room.hard(), usage)? {
             Placing::Found(placement) => placement,
             Placing::Lacks(lack) => {
-                return self.no_place(books, pages, request, room, attempt, lack);
+                let whole = size.next_multiple_of(GRANULE);
+                let fresh_lack = (!attempt.lacks_addresses)
+                    .then(|| whole.saturating_sub(books.space.movable_bytes()));
+                if fresh_lack.is_some_and(|lack| lack <= room.hard()) {
+                    let zone = books.space.zone_for(size, user);
+                    drop(books);
+                    attempt.lacks_addresses = !self.add_range(pages, whole, zone)?;
+                    return Ok(Growth::Again);
+                }
+                let all = Supply {
+                    room: room.hard(),
+                    ..supply
+                };
+                match books.space.place_in_other_zone(size, user, all) {
+                    Placing::Found(placement) => placement,
+                    Placing::Lacks(elsewhere) => {
+                        let lack = [lack, fresh_lack, elsewhere].into_iter().flatten().min();
+                        let fits = |books: &mut Books| {
+                            let placing =
+                                books.space.place(size, user, supply, room.hard(), None)?;
+                            Ok(matches!(placing, Placing::Found(_)))
+                        };
+                        return match is_worth_waiting(&books, request, room, attempt) {
+                            true => Ok(Growth::Short(Shortage {
+                                lack,
+                                details: None,
+                            })),
+                            false => {
+                                self.short(books, request, lack, !attempt.lacks_addresses, fits)
+                            }
+                        };
+                    }
+                }
             }
         };
         let uneasy = placement.plan.uneasy_bytes;
@@ -53,48 +88,31 @@ impl Pool {
             }
             return attempt.classify(error, step.size());
         }
-        let claim = books.space.finish_claim(pending);
+        if uneasy > 0 {
+            books.space.note_headroom_taken();
+        }
+        let claim = books.space.finish_claim(pending, request.stream, user);
         Ok(Growth::Served(books.serve(claim, request)))
     }
 
-    /// No hole will do: the best lacks `lack` bytes, or there is none. Fresh addresses may.
-    fn no_place(
-        &self,
-        books: Locked<Books>,
-        pages: &PageBacking,
-        request: &Request,
-        room: &Room,
-        attempt: &mut Attempt,
-        lack: Option<u64>,
-    ) -> Result<Growth> {
-        let size = request.size.next_multiple_of(GRANULE);
-        let can_add = !attempt.lacks_addresses;
-        let fresh_lack = can_add.then(|| size.saturating_sub(books.space.movable_bytes()));
-        if fresh_lack.is_some_and(|lack| lack <= room.hard()) {
-            drop(books);
-            attempt.lacks_addresses = !self.add_range(pages, size)?;
-            return Ok(Growth::Again);
-        }
-        let lack = lack.into_iter().chain(fresh_lack).min();
-        // A pool at its limit waits often, so the usual case is told without counting all blocks.
-        let once_done = || (books.space).lack_once_done(request.size, request.user.identity);
-        if !attempt.is_out_of_time && once_done().is_some_and(|lack| lack <= room.hard()) {
-            let details = None;
-            return Ok(Growth::Short(Shortage { lack, details }));
-        }
-        Ok(short(&books, request, lack, can_add))
-    }
-
     /// False if not even `size` addresses are to be had.
-    pub(super) fn add_range(&self, pages: &PageBacking, size: u64) -> Result<bool> {
+    pub(super) fn add_range(&self, pages: &PageBacking, size: u64, zone: Zone) -> Result<bool> {
+        let (pools_on_device, books) = (self.registry.pool_count(), self.books.lock());
         let appetite = Appetite {
-            pools_on_device: self.registry.pool_count(),
-            capacity: self.capacity(&self.books.lock()),
+            pools_on_device,
+            capacity: self.capacity(&books),
             device_bytes: self.device_bytes,
+            reserved: books.space.addresses_of(zone),
+            is_modest: zone == Zone::Small,
         };
+        drop(books);
         let range = pages.reserve(size, appetite)?;
-        let add = |range| self.books.lock().space.add_range(range);
-        Ok(range.map(add).is_some())
+        let space = &mut self.books.lock().space;
+        match range {
+            Some(range) => space.add_range(range, zone),
+            None => space.note_no_addresses(zone),
+        }
+        Ok(range.is_some())
     }
 
     /// Takes the steps with the books unlocked, and enters each that worked. An error comes with
@@ -129,52 +147,42 @@ impl Pool {
         next.map_or(Ok(()), |next| self.take_step(pages, next))
     }
 
-    pub(super) fn add_segment(
-        &self,
-        _: &Gate,
-        segments: &SegmentBacking,
-        request: &Request,
-        room: &Room,
-        attempt: &Attempt,
-    ) -> Result<Growth> {
-        let needed = request.size.next_multiple_of(GRANULE);
-        let uneasy = needed.saturating_sub(room.easy());
-        let mut books = self.books.lock();
-        if uneasy > 0 {
-            books.space.recover_all(request.user.identity)?;
+    pub(super) fn lock_to_grow(&self, request: &Request, room: &Room) -> Result<Locked<'_, Books>> {
+        match request.size > room.easy() {
+            true => self.lock_for_recovery(request.user.identity),
+            false => Ok(self.books.lock()),
         }
-        if let Some(claim) = (books.space).claim_in_segment(request.size, request.user.identity) {
-            return Ok(Growth::Served(books.serve(claim, request)));
-        }
-        let idle = books.space.movable_bytes();
-        let lack = needed.saturating_sub(idle);
-        if lack > room.hard() {
-            return Ok(short(&books, request, Some(lack), true));
-        }
-        if needed > room.hard() {
-            return Ok(Growth::Cluttered(uneasy));
-        }
-        let elsewhere = idle + room.sibling_bytes;
-        if let Some(first) = before_headroom(&books, request, attempt, uneasy, elsewhere) {
-            return Ok(first);
-        }
-        drop(books);
+    }
 
-        let size = room.segment_size(request.size, idle);
-        let segment = match segments.allocate(size) {
-            Ok(segment) => segment,
-            // Without the margin it may yet work.
-            Err(error) => return attempt.classify(error, size.min(needed + GRANULE)),
-        };
-        let mut books = self.books.lock();
-        self.count_taken(&mut books, size);
-        let claim = books.space.add_segment(segment, request.size);
-        Ok(Growth::Served(books.serve(claim, request)))
+    /// Counts all blocks for a request that lacks `lack`. If other threads got in meanwhile, `fits`
+    /// says whether they have made room.
+    pub(super) fn short(
+        &self,
+        books: Locked<Books>,
+        request: &Request,
+        lack: Option<u64>,
+        can_add: bool,
+        fits: impl FnOnce(&mut Books) -> Result<bool>,
+    ) -> Result<Growth> {
+        let (mut books, moment, has_let_go) = self.take_moment(books);
+        if has_let_go && fits(&mut books)? {
+            return Ok(Growth::Again);
+        }
+        let inventory = self.inventory(books, moment);
+        let after = inventory.census.after_waiting(request.size, can_add);
+        let details = Some((after, Holders::of(&inventory)));
+        Ok(Growth::Short(Shortage { lack, details }))
     }
 }
 
+/// A pool at its limit waits often, so the usual case is told without counting all blocks.
+fn is_worth_waiting(books: &Books, request: &Request, room: &Room, attempt: &Attempt) -> bool {
+    let once_done = || (books.space).lack_once_done(request.size, request.user.identity);
+    !attempt.is_out_of_time && once_done().is_some_and(|lack| lack <= room.hard())
+}
+
 /// What to try before taking `uneasy` bytes of the headroom, while up to `elsewhere` may be idle.
-fn before_headroom(
+pub fn before_headroom(
     books: &Books,
     request: &Request,
     attempt: &Attempt,
@@ -187,12 +195,6 @@ fn before_headroom(
     if elsewhere > 0 && !attempt.spared_headroom {
         return Some(Growth::Crowded(uneasy));
     }
-    let would_help = || (books.space).would_a_sync_free(uneasy, books.meter.reserved());
-    (attempt.may_synchronize_early(request) && would_help()).then_some(Growth::Unsynchronized)
-}
-
-fn short(books: &Books, request: &Request, lack: Option<u64>, can_add: bool) -> Growth {
-    let after = (books.space).after_waiting(request.size, books.meter.reserved(), can_add);
-    let details = Some((after, books.holders()));
-    Growth::Short(Shortage { lack, details })
+    let may_synchronize = attempt.may_synchronize_early(request) && !attempt.has_weighed_sync;
+    (may_synchronize && books.space.might_a_sync_help()).then_some(Growth::Unsynchronized(uneasy))
 }

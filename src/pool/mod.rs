@@ -12,6 +12,7 @@
 
 mod attempt;
 mod books;
+mod census;
 mod config;
 mod create;
 mod destroy;
@@ -19,6 +20,7 @@ mod devices;
 mod frees;
 mod grow;
 mod handler;
+mod headroom;
 mod log;
 mod query;
 mod release;
@@ -26,6 +28,7 @@ mod request;
 mod room;
 #[cfg(test)]
 mod schedules;
+mod segments;
 mod waiting;
 
 use std::ffi::CString;

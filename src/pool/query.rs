@@ -8,7 +8,7 @@ use crate::explain;
 use crate::extent::{Extent, GRANULE};
 use crate::limits::Ceiling;
 use crate::report::pool::{Layout, Summary};
-use crate::space::Wait;
+use crate::space::{Identity, Wait};
 use crate::stats::Stats;
 use crate::text::quoted;
 
@@ -36,19 +36,16 @@ impl Pool {
     }
 
     pub fn summary(&self) -> Summary {
-        let books = self.books.lock();
-        let (stats, limit) = (*books.meter.stats(), books.limit.in_force());
-        explain::summary(&self.title, &books.space, &books.blocks, stats, limit)
+        let (books, moment, _) = self.take_moment(self.books.lock());
+        let figures = (*books.meter.stats(), books.limit.in_force());
+        let tags = books.blocks.tags().iter();
+        let tags = tags.map(|(name, stats)| (name.to_vec(), stats)).collect();
+        explain::summary(&self.title, &self.inventory(books, moment), figures, tags)
     }
 
     pub fn layout(&self) -> Layout {
-        let books = self.books.lock();
-        explain::layout(
-            &self.title,
-            &books.space,
-            &books.blocks,
-            books.meter.reserved(),
-        )
+        let (books, moment, _) = self.take_moment(self.books.lock());
+        explain::layout(&self.title, &self.inventory(books, moment))
     }
 
     /// A request that would succeed on any stream without waiting for queued frees.
@@ -57,37 +54,38 @@ impl Pool {
         let _gate = self.registry.gate();
         let room = self.room(Ceiling::default())?;
         let siblings = self.siblings();
-        let usable = |pool: &Self| usable_bytes(&mut pool.books.lock());
         let theirs = siblings
             .iter()
-            .filter_map(|sibling| sibling.contain(usable));
+            .filter_map(|sibling| sibling.contain(Self::usable_bytes));
         let theirs = theirs.sum::<Result<u64>>()?;
-        let mut books = self.books.lock();
-        let own = usable_bytes(&mut books)?;
+        let own = self.usable_bytes()?;
 
         let is_gpu = matches!(self.title.device, DeviceName::Cuda(_));
         let largest_range = (self.backing.as_pages()).map_or(u64::MAX, |p| p.largest_range());
         let whole = ((room.promised(theirs, is_gpu) + own) / GRANULE * GRANULE).min(largest_range);
-        let in_segments = match !books.space.is_paged() && would_synchronize(&mut books)? {
-            true => books.space.free_runs(whole, Wait::AnyStream),
+        let has_segments = self.backing.as_pages().is_none();
+        let in_segments = match has_segments && would_synchronize(&mut self.books.lock())? {
+            true => self.census().free_runs(whole, Wait::AnyStream),
             false => Vec::new(),
         };
-        let holes = in_segments.into_iter().map(Extent::size);
+        let (holes, books) = (in_segments.into_iter().map(Extent::size), self.books.lock());
         let largest = holes.chain(books.space.large_ready_hole(whole)).max();
         Ok((largest.unwrap_or(whole)).saturating_sub(books.journal.red_zone()))
+    }
+
+    /// The bytes of the pages or segments that a request could have without polling for them.
+    fn usable_bytes(&self) -> Result<u64> {
+        let mut books = self.lock_for_recovery(Identity::Nobody)?;
+        books.space.recover_idle()?;
+        if !would_synchronize(&mut books)? {
+            return Ok(books.space.movable_bytes());
+        }
+        drop(books);
+        Ok(self.census().bytes_freed_by(Wait::AnyStream))
     }
 }
 
 /// Whether a request that is short would wait for the device.
 fn would_synchronize(books: &mut Books) -> Result<bool> {
     Ok(books.space.order().expects(Wait::AnyStream) && books.space.can_synchronize()?)
-}
-
-/// The bytes of the pages or segments that a request could have without polling for them.
-fn usable_bytes(books: &mut Books) -> Result<u64> {
-    books.space.recover_idle()?;
-    Ok(match would_synchronize(books)? {
-        true => books.census().bytes_freed_by(Wait::AnyStream),
-        false => books.space.movable_bytes(),
-    })
 }

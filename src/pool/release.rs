@@ -6,7 +6,7 @@ use crate::backing::{Backing, PageBacking, SegmentBacking};
 use crate::error::{Error, Result};
 use crate::os::poison::Locked;
 use crate::registry::Gate;
-use crate::space::Wait;
+use crate::space::{Identity, Wait};
 use crate::text::Bytes;
 
 impl Pool {
@@ -16,7 +16,7 @@ impl Pool {
         if bytes == 0 {
             return Ok((gate, 0));
         }
-        let mut books = self.books.lock();
+        let mut books = self.lock_for_recovery(Identity::Nobody)?;
         books.space.recover_idle()?;
         match &self.backing {
             Backing::Segments(segments) => self.free_segments(gate, books, segments, bytes),
@@ -39,7 +39,7 @@ impl Pool {
     ) -> Result<(Gate, u64)> {
         let chosen = books.space.take_idle_segments(bytes);
         drop(books);
-        let total = chosen.iter().map(|segment| segment.size()).sum();
+        let total = chosen.iter().map(|(segment, _)| segment.size()).sum();
         if total == 0 {
             return Ok((gate, 0));
         }
@@ -47,22 +47,28 @@ impl Pool {
         // A pool that needs no driver goes on in a forked child, which must not catch it halfway.
         let kept_gate = (!segments.free_may_wait()).then_some(gate);
         let mut result = Ok(());
-        for segment in chosen {
+        for (segment, zone) in chosen {
             result = result.and_then(|()| segments.free(segment.start));
             let mut books = self.books.lock();
             match result {
                 Ok(()) => self.count_returned(&mut books, segment.size()),
-                Err(_) => books.space.put_back(segment),
+                Err(_) => books.space.put_back(segment, zone),
             }
         }
         drop(releasing);
         result.map(|()| (kept_gate.unwrap_or_else(|| self.registry.gate()), total))
     }
 
-    pub(super) fn take_from_siblings(&self, mut gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+    /// From those whose giving back `may_wait` for the device, or from the others.
+    pub(super) fn take_from_siblings(
+        &self,
+        mut gate: Gate,
+        bytes: u64,
+        may_wait: bool,
+    ) -> Result<(Gate, u64)> {
         let mut taken = 0;
         let siblings = if bytes > 0 { self.siblings() } else { vec![] };
-        for sibling in siblings {
+        for sibling in (siblings.iter()).filter(|pool| pool.backing.may_wait() == may_wait) {
             let given;
             (gate, given) = sibling.give_to_sibling(gate, bytes.saturating_sub(taken))?;
             taken += given;
@@ -70,41 +76,27 @@ impl Pool {
         Ok((gate, taken))
     }
 
+    /// The other pools' idle segments, whose giving back may wait for the device.
+    pub(super) fn siblings_segment_bytes(&self) -> Result<u64> {
+        let mut bytes = 0;
+        for sibling in (self.siblings().iter()).filter(|pool| pool.backing.may_wait()) {
+            let idle = sibling.contain(|pool| {
+                let mut books = pool.lock_for_recovery(Identity::Nobody)?;
+                books.space.note_outside_want();
+                (books.space.recover_idle()).map(|()| books.space.movable_bytes())
+            });
+            bytes += idle.unwrap_or(Ok(0))?;
+        }
+        Ok(bytes)
+    }
+
     /// `give_back`, for a caller that goes on even if this pool stops.
-    fn give_to_sibling(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+    pub(super) fn give_to_sibling(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
         let given = self.contain(|pool| {
             pool.books.lock().space.note_outside_want();
             pool.give_back(gate, bytes)
         });
         given.unwrap_or_else(|| Ok((self.registry.gate(), 0)))
-    }
-
-    /// Returns `bytes` of this pool's idle segments and the other pools' idle memory. Headroom is
-    /// not worth a wait, so while the device is seen to be busy, segments stay.
-    pub(super) fn spare_headroom(&self, mut gate: Gate, mut bytes: u64) -> Result<Gate> {
-        let siblings = self.siblings();
-        let pools = || {
-            [self]
-                .into_iter()
-                .chain(siblings.iter().map(|pool| &**pool))
-        };
-        let mut is_busy = false;
-        if pools().any(|pool| pool.backing.may_wait()) {
-            for pool in pools() {
-                let answer = pool.contain(|pool| pool.books.lock().space.is_busy());
-                is_busy |= answer.unwrap_or(Ok(false))?;
-            }
-        }
-        // A pool's own idle pages are in its plan already.
-        let has_pages = self.backing.as_pages().is_some();
-        for pool in pools().skip(has_pages.into()) {
-            if !(is_busy && pool.backing.may_wait()) {
-                let given;
-                (gate, given) = pool.give_to_sibling(gate, bytes)?;
-                bytes = bytes.saturating_sub(given);
-            }
-        }
-        Ok(gate)
     }
 
     /// Says whether the pool now holds at most `keep` bytes.
@@ -145,14 +137,14 @@ impl Pool {
     }
 
     fn return_empty_range(&self, _: &Gate, pages: &PageBacking, keep: usize) -> Result<bool> {
-        let Some(range) = self.books.lock().space.take_empty_range(keep) else {
+        let Some((range, zone)) = self.books.lock().space.take_empty_range(keep) else {
             return Ok(false);
         };
         let result = pages.unreserve(range);
         let space = &mut self.books.lock().space;
         match result {
             Ok(()) => space.forget_range(range),
-            Err(_) => space.put_back(range),
+            Err(_) => space.put_back(range, zone),
         }
         result.map(|()| true)
     }
@@ -172,13 +164,14 @@ impl Pool {
         if settle(&mut books) {
             return Ok(());
         }
-        books.space.recover_for_anybody()?;
-        let needed = books.census().bytes_held_beyond(Wait::AnyStream);
+        drop(books);
+        (self.lock_for_recovery(Identity::Nobody)?.space).recover_for_anybody()?;
+        let needed = self.census().bytes_held_beyond(Wait::AnyStream);
         if needed > limit {
             return Err(too_low(needed));
         }
-        books.limit.lower_for_now(limit);
-        drop((books, gate));
+        self.books.lock().limit.lower_for_now(limit);
+        drop(gate);
         let trimmed = self.trim(limit);
         let _gate = self.registry.gate();
         let mut books = self.books.lock();

@@ -1,6 +1,6 @@
 //! A request, from its first try to a block or a verdict.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Pool;
 use super::attempt::{Attempt, Growth, Next, Request};
@@ -17,7 +17,7 @@ use crate::journal::Action;
 use crate::os::cancel;
 use crate::os::poison::{Locked, StillLocked};
 use crate::registry::Gate;
-use crate::space::{Stream, Terms};
+use crate::space::{Stream, Terms, Wait};
 
 /// How a request differs from the pool's defaults.
 #[derive(Clone, Copy, Default)]
@@ -66,6 +66,22 @@ impl Pool {
             return Ok(start);
         }
         self.alloc_in_full(books, bytes, stream, wishes, &Label::default())
+    }
+
+    /// None if that takes more than the warm path, or the pool has yet to see the tag.
+    #[inline(always)]
+    pub fn try_alloc_tagged(
+        &self,
+        bytes: u64,
+        stream: Stream,
+        terms: Terms,
+        tag: &[u8],
+    ) -> Option<u64> {
+        let warm = self.books.try_first(
+            #[inline(always)]
+            |books| books.try_alloc_tagged(bytes, tag, stream, terms),
+        );
+        warm.ok()
     }
 
     pub fn alloc_labelled(
@@ -137,6 +153,16 @@ impl Pool {
                         self.for_each_sibling(Self::synchronize_alone)?;
                     }
                 }
+                Next::Drain => {
+                    let since = *attempt.waiting_since.get_or_insert_with(Instant::now);
+                    let left = request.wait.saturating_sub(since.elapsed());
+                    attempt.is_drained = Some(self.drain(request.stream, left)?);
+                    attempt.is_out_of_time |= attempt.is_drained == Some(false);
+                }
+                Next::Shed(bytes) => {
+                    attempt.has_shed_outgrown = true;
+                    self.shed_outgrown(request, bytes)?;
+                }
                 Next::Fail(mut refusal) => {
                     if self.title.device.is_in_host_memory() {
                         refusal.share_with(*host_use.get_or_insert_with(|| self.host_use()));
@@ -150,8 +176,8 @@ impl Pool {
                 }
             }
             let mut books = self.books.lock();
-            let (user, spare) = (request.user.identity, books.meter.spare());
-            if let Some(claim) = books.space.claim_recovered(request.size, user, spare)? {
+            let (user, usage) = (request.user.identity, books.usage());
+            if let Some(claim) = books.space.claim_recovered(request.size, user, usage)? {
                 return Ok(books.serve(claim, request));
             }
         }
@@ -171,8 +197,10 @@ impl Pool {
     fn next(&self, request: &Request, attempt: &mut Attempt) -> Result<Next> {
         let mut books = self.books.lock();
         books.space.prepare_to_grow()?;
-        let (live, capacity) = (books.meter.stats().allocated.now, self.capacity(&books));
-        if attempt.may_synchronize_early(request) && books.space.is_worth_a_sync(live, capacity) {
+        let (usage, capacity) = (books.usage(), self.capacity(&books));
+        if attempt.may_synchronize_early(request)
+            && books.space.is_worth_a_sync(request.size, usage, capacity)
+        {
             return Ok(Next::Synchronize {
                 for_siblings: false,
             });
@@ -196,20 +224,41 @@ impl Pool {
                     attempt.spared_headroom = true;
                     gate = self.spare_headroom(gate, bytes)?;
                 }
+                Growth::Cluttered(_) if self.backing.may_wait() && attempt.is_drained.is_none() => {
+                    return Ok(Next::Drain);
+                }
                 Growth::Cluttered(bytes) => (gate, _) = self.give_back(gate, bytes)?,
-                Growth::Unsynchronized => {
-                    return Ok(Next::Synchronize {
-                        for_siblings: false,
-                    });
+                Growth::Outgrown(bytes) => return Ok(Next::Shed(bytes)),
+                Growth::Unsynchronized(bytes) => {
+                    attempt.has_weighed_sync = true;
+                    let census = self.census();
+                    let freed = |wait| census.bytes_freed_by(wait);
+                    if freed(Wait::AnyStream) >= freed(Wait::Unfenced) + bytes {
+                        return Ok(Next::Synchronize {
+                            for_siblings: false,
+                        });
+                    }
                 }
                 Growth::Short(mut shortage) => {
                     // Before they are asked, since what they cannot give yet may pass at any time.
                     if let Some((after, _)) = &mut shortage.details {
                         after.waits = with_waits_of(&self.siblings(), after.waits);
                     }
-                    let taken;
+                    let mut taken;
                     let wanted = room.outside_shortfall(shortage.lack.unwrap_or(0));
-                    (gate, taken) = self.take_from_siblings(gate, wanted)?;
+                    (gate, taken) = self.take_from_siblings(gate, wanted, false)?;
+                    if taken == 0 && wanted > 0 {
+                        let is_drained = match (self.siblings_segment_bytes()?, attempt.is_drained)
+                        {
+                            (0, _) => false,
+                            (_, Some(is_drained)) => is_drained,
+                            (bytes, None) if bytes >= wanted => return Ok(Next::Drain),
+                            _ => self.drain(request.stream, Duration::ZERO)?,
+                        };
+                        if is_drained {
+                            (gate, taken) = self.take_from_siblings(gate, wanted, true)?;
+                        }
+                    }
                     if taken > 0 {
                         continue;
                     }
@@ -227,7 +276,9 @@ impl Pool {
         let held = self.held_on_card();
         if attempt.ceiling.count_refusal() {
             (gate, _) = self.give_back(gate, u64::MAX)?;
-            (gate, _) = self.take_from_siblings(gate, u64::MAX)?;
+            for may_wait in [false, true] {
+                (gate, _) = self.take_from_siblings(gate, u64::MAX, may_wait)?;
+            }
         }
         attempt.ceiling.lower(bytes, held, self.held_on_card());
         Ok(gate)

@@ -65,7 +65,8 @@ impl Pool {
 
     pub(super) fn count_taken(&self, books: &mut Books, bytes: u64) {
         books.meter.count_taken(bytes);
-        books.space.note_growth(self.capacity(books));
+        let (held, capacity) = (books.meter.reserved(), self.capacity(books));
+        books.space.note_growth(held, capacity);
         self.registry.count_taken(bytes);
     }
 

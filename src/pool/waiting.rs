@@ -11,7 +11,7 @@ use crate::explain::{Refusal, Shortfall};
 use crate::limits::Room;
 use crate::os::lock::Backoff;
 use crate::registry::Gate;
-use crate::space::{Wait, Waits};
+use crate::space::{Stream, Wait, Waits};
 
 /// A waiting request starts over this often, in case less than everything is enough.
 const RETRY_PERIOD: Duration = Duration::from_millis(5);
@@ -35,6 +35,7 @@ impl Pool {
         let may_synchronize = !request.user.is_capturing
             && (may_wait || !attempt.has_synchronized)
             && waits.has(Wait::AnyStream)
+            && attempt.is_drained != Some(false)
             && self.books.lock().space.can_synchronize()?;
         let options = [
             (
@@ -56,9 +57,7 @@ impl Pool {
         // The verdict is about the best that the request could have had.
         let (mut lack, mut coming) = (shortage.lack, 0);
         for (_, wait, next) in options.into_iter().filter(|option| option.0) {
-            let freed = |pool: &Arc<Pool>| {
-                pool.contain(|pool| pool.books.lock().census().bytes_freed_by(wait))
-            };
+            let freed = |pool: &Arc<Pool>| pool.contain(|pool| pool.census().bytes_freed_by(wait));
             let (lack_then, coming_then) = (
                 after.lack_after(wait),
                 siblings.iter().filter_map(freed).sum(),
@@ -80,7 +79,10 @@ impl Pool {
             is_behind_capture: waits.has(Wait::Stuck)
                 || waits.has(Wait::AnyStream) && !may_synchronize && !attempt.has_synchronized,
         };
-        let refusal = Refusal::new(short, room, &after, holders);
+        let mut refusal = Refusal::new(short, room, &after, holders);
+        if attempt.is_drained == Some(false) && self.backing.may_wait() {
+            refusal.count_as_pending(after.parts.idle);
+        }
         Ok(Next::Fail(Box::new(refusal)))
     }
 
@@ -114,6 +116,27 @@ impl Pool {
                 return Ok(());
             }
         }
+    }
+
+    /// Freeing a segment blocks until the device has done all that is queued. So that is waited for
+    /// first, as far as it is known, where the wait can be ended. Says whether it was done in time.
+    pub(super) fn drain(&self, stream: Stream, patience: Duration) -> Result<bool> {
+        let (started, mut backoff) = (Instant::now(), Backoff::default());
+        let mut events = self.books.lock().space.events_behind_all_work(stream)?;
+        for sibling in self.siblings() {
+            let theirs = |pool: &Self| pool.books.lock().space.events_behind_all_work(Stream::ANY);
+            events.extend(sibling.contain(theirs).transpose()?.into_iter().flatten());
+        }
+        while let Some(event) = events.last() {
+            if !event.is_worth_waiting_for() {
+                events.pop();
+            } else if started.elapsed() >= patience {
+                return Ok(false);
+            } else {
+                backoff.pause();
+            }
+        }
+        Ok(true)
     }
 
     /// Takes back what waits for the device-wide fence, unless a capture is known.

@@ -9,6 +9,7 @@ mod host;
 mod kernels;
 mod memory_plan;
 mod nesting;
+mod overlaps;
 mod recorder;
 mod results;
 mod settings;

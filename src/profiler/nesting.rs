@@ -2,76 +2,57 @@
 //! in memory that follows the open spans and not the finished ones.
 //!
 //! The open spans of a track form a list in the order of their begins, and those begins cut time
-//! into *segments*, one after each span. A finished span is inside every open span that began
-//! before it. So a covered moment is described by one *owner*, the last open span that began before
-//! a span covering it: the moment is covered for the owner and for all spans before the owner. A
-//! segment only keeps how long each owner has of it.
+//! into *segments*, one after each span. While spans nest, each only adds up its children. When one
+//! ends out of turn, the segments so far become pieces of the chain's [`Overlaps`].
 //!
-//! Pairs of owner and segment never cross, so a track has fewer than two per open span. Closing a
-//! span costs a step for each open span that began after it: none, when spans nest.
+//! Only the open spans can tell two levels apart, so pieces are merged now and then. Pairs of level
+//! and segment never cross, so at most three for each open span are left.
+
+use super::overlaps::{BLOCK, Overlaps, Piece};
 
 const NONE: u32 = u32::MAX;
+/// The room that a chain may keep for each open span.
+const PIECES_PER_SPAN: usize = 5;
 
 /// The open spans of one stream or thread.
-#[derive(Clone, Copy)]
 pub struct Chain {
     last: u32,
+    count: u32,
+    cut: Option<Box<Cut>>,
+}
+
+/// The part of a chain's time that is in pieces.
+#[derive(Default)]
+struct Cut {
+    overlaps: Overlaps,
+    reach_ns: i64,
+    /// The last span's. The level between two spans' is that of the first one's children.
+    level: u32,
 }
 
 impl Chain {
-    pub const EMPTY: Self = Self { last: NONE };
+    pub const EMPTY: Self = Self {
+        last: NONE,
+        count: 0,
+        cut: None,
+    };
 
-    pub fn is_empty(self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.last == NONE
     }
 }
 
-/// Time in a segment whose owner began before the segment's span.
-#[derive(Clone, Copy)]
-struct Cover {
-    owner: u64,
-    ns: u64,
-}
-
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Node {
-    /// Grows along a chain, and names the span as an owner.
-    order: u64,
     begin_ns: i64,
-    /// The time in this span's segment that it owns itself.
-    own_ns: u64,
-    covers: Vec<Cover>,
-    /// Whether a later segment may have a cover that this span owns.
-    owns_covers: bool,
+    /// What its children cover of its segment, beyond the chain's pieces.
+    inner_ns: u64,
+    /// Its segment's first piece, once that has any.
+    first_piece: u32,
+    /// From then on. It grows along a chain, and pieces above it are covered for this span.
+    level: u32,
     previous: u32,
     next: u32,
-}
-
-impl Node {
-    fn cover(&mut self, owner: u64, ns: u64) {
-        if owner == self.order {
-            self.own_ns += ns;
-        } else if let Some(cover) = self.covers.iter_mut().find(|cover| cover.owner == owner) {
-            cover.ns += ns;
-        } else if ns > 0 {
-            self.covers.reserve_exact(1);
-            self.covers.push(Cover { owner, ns });
-        }
-    }
-
-    /// Removes the covers whose owner `goes`, and returns their time.
-    fn uncover(&mut self, goes: impl Fn(u64) -> bool) -> u64 {
-        let gone = self.covers.extract_if(.., |cover| goes(cover.owner));
-        let ns = gone.map(|cover| cover.ns).sum();
-        self.covers.shrink_to(self.covers.len() + 1);
-        ns
-    }
-
-    /// The time in this segment that is covered for the span `order`.
-    fn covered_for(&self, order: u64) -> u64 {
-        let covers = self.covers.iter().filter(|cover| cover.owner >= order);
-        self.own_ns + covers.map(|cover| cover.ns).sum::<u64>()
-    }
 }
 
 pub struct Closed {
@@ -84,18 +65,22 @@ pub struct Closed {
 #[derive(Default)]
 pub struct Nesting {
     nodes: Vec<Node>,
-    opened: u64,
+    /// Room for the spans of any chain.
+    scratch: Vec<u32>,
 }
 
 impl Nesting {
-    /// At worst: a node, and a heap block of two covers, a spare one and malloc's header.
-    pub const BYTES_PER_SPAN: usize = size_of::<Node>() + 4 * size_of::<Cover>();
+    pub const BYTES_PER_SPAN: usize =
+        size_of::<Node>() + size_of::<u32>() + PIECES_PER_SPAN * Overlaps::BYTES_PER_PIECE;
 
     /// Makes room for exactly the numbers below `spans`. No span above may be open.
     pub fn set_capacity(&mut self, spans: usize) {
         self.nodes.truncate(spans);
         self.nodes.shrink_to(spans);
         self.nodes.reserve_exact(spans - self.nodes.len());
+        self.scratch.clear();
+        self.scratch.shrink_to(spans);
+        self.scratch.reserve_exact(spans);
     }
 
     /// Forgets every chain.
@@ -108,10 +93,15 @@ impl Nesting {
         if span as usize >= self.nodes.len() {
             self.nodes.resize_with(span as usize + 1, Node::default);
         }
-        self.opened += 1;
-        let node = &mut self.nodes[span as usize];
-        (node.order, node.begin_ns, node.own_ns) = (self.opened, begin_ns, 0);
-        (node.previous, node.next, node.owns_covers) = (chain.last, NONE, false);
+        self.nodes[span as usize] = Node {
+            level: 0,
+            begin_ns,
+            inner_ns: 0,
+            first_piece: NONE,
+            previous: chain.last,
+            next: NONE,
+        };
+        chain.count += 1;
         if let Some(previous) = self.nodes.get_mut(chain.last as usize) {
             previous.next = span;
         }
@@ -120,89 +110,133 @@ impl Nesting {
 
     #[inline]
     pub fn close(&mut self, chain: &mut Chain, span: u32, end_ns: i64) -> Closed {
-        let node = &mut self.nodes[span as usize];
-        node.covers = Vec::new();
-        let (begin_ns, previous, next) = (node.begin_ns, node.previous, node.next);
-        let mut covered_ns = node.own_ns;
-        if next != NONE {
-            covered_ns += self.cover_later_segments(span, end_ns);
-        }
-        let segment_ns = self.segment_ns(span, end_ns);
-        if let Some(previous) = self.nodes.get_mut(previous as usize) {
-            previous.own_ns += segment_ns;
-        }
-        self.unlink(chain, previous, next);
-        let ns = (end_ns - begin_ns) as u64;
+        let node = self.nodes[span as usize];
+        let ns = (end_ns - node.begin_ns) as u64;
+        let self_ns = if node.next == NONE && node.first_piece == NONE {
+            self.unlink(chain, span, ns);
+            ns - node.inner_ns
+        } else {
+            self.close_out_of_turn(chain, span, end_ns)
+        };
         Closed {
-            begin_ns,
+            begin_ns: node.begin_ns,
             ns,
-            self_ns: ns - covered_ns,
+            self_ns,
         }
     }
 
     /// Takes out a span that has no end. What it covered goes to the span before it.
     pub fn cancel(&mut self, chain: &mut Chain, span: u32) {
-        let node = std::mem::take(&mut self.nodes[span as usize]);
-        let heir = self.order_of(node.previous);
-        let mut later = if node.owns_covers { node.next } else { NONE };
-        while let Some(segment) = self.nodes.get_mut(later as usize) {
-            let ns = segment.uncover(|owner| owner == node.order);
-            if let Some(heir) = heir {
-                segment.cover(heir, ns);
-            }
-            later = segment.next;
-        }
-        if let Some(previous) = self.nodes.get_mut(node.previous as usize) {
-            previous.own_ns += node.own_ns;
-            previous.owns_covers |= node.owns_covers;
-            for cover in node.covers {
-                previous.cover(cover.owner, cover.ns);
-            }
-        }
-        self.unlink(chain, node.previous, node.next);
+        self.unlink(chain, span, self.nodes[span as usize].inner_ns);
     }
 
-    /// Lays `span` over the segments after its own, and returns what was covered for it there.
     #[cold]
-    fn cover_later_segments(&mut self, span: u32, end_ns: i64) -> u64 {
-        let node = &self.nodes[span as usize];
-        let (order, heir, mut later) = (node.order, self.order_of(node.previous), node.next);
-        let (previous, mut covered_ns) = (node.previous, 0);
-        if let Some(previous) = self.nodes.get_mut(previous as usize) {
-            previous.owns_covers = true;
-        }
-        while later != NONE {
-            let segment_ns = self.segment_ns(later, end_ns);
-            let segment = &mut self.nodes[later as usize];
-            covered_ns += segment.covered_for(order);
-            segment.uncover(|owner| owner <= order);
-            if let Some(heir) = heir {
-                segment.cover(heir, segment_ns - segment.covered_for(order));
+    fn close_out_of_turn(&mut self, chain: &mut Chain, span: u32, end_ns: i64) -> u64 {
+        self.cut_into_pieces(chain, end_ns);
+        let (node, cut) = (
+            self.nodes[span as usize],
+            chain.cut.as_mut().expect("pieces"),
+        );
+        let self_ns = cut.overlaps.raise(node.first_piece as usize, node.level);
+        self.unlink(chain, span, 0);
+        self_ns
+    }
+
+    /// From the last back.
+    fn spans(&self, chain: &Chain) -> impl Iterator<Item = u32> {
+        let before = |&span: &u32| Some(self.nodes[span as usize].previous).filter(|&s| s != NONE);
+        std::iter::successors(Some(chain.last), before)
+    }
+
+    /// Makes pieces of all the time up to `now_ns`.
+    fn cut_into_pieces(&mut self, chain: &mut Chain, now_ns: i64) {
+        let (mut span, mut count) = (NONE, 0);
+        for earlier in self.spans(chain) {
+            (span, count) = (earlier, count + 1);
+            if self.nodes[span as usize].first_piece != NONE {
+                break;
             }
-            later = segment.next;
         }
-        covered_ns
+        let room = (chain.cut.as_ref()).map(|cut| cut.overlaps.capacity() - cut.overlaps.count());
+        if room.is_none_or(|room| room < 2 * count) {
+            self.merge_pieces(chain, 2 * count);
+        }
+        let cut = chain.cut.as_mut().expect("pieces");
+        while span != NONE {
+            let next = self.nodes[span as usize].next;
+            let end_ns = self.nodes.get(next as usize).map_or(now_ns, |n| n.begin_ns);
+            let node = &mut self.nodes[span as usize];
+            let mut start_ns = cut.reach_ns;
+            if node.first_piece == NONE {
+                cut.level += 2;
+                (node.first_piece, node.level) = (cut.overlaps.count() as u32, cut.level);
+                start_ns = node.begin_ns;
+            }
+            let (level, ns) = (node.level + 1, std::mem::take(&mut node.inner_ns));
+            cut.overlaps.push(Piece { level, ns });
+            let (level, ns) = (0, (end_ns - start_ns) as u64 - ns);
+            cut.overlaps.push(Piece { level, ns });
+            span = next;
+        }
+        cut.reach_ns = now_ns;
     }
 
-    fn order_of(&self, span: u32) -> Option<u64> {
-        self.nodes.get(span as usize).map(|node| node.order)
+    /// Leaves the fewest pieces that will do, and room for at least `more`.
+    #[cold]
+    fn merge_pieces(&mut self, chain: &mut Chain, more: usize) {
+        let mut spans = std::mem::take(&mut self.scratch);
+        spans.clear();
+        let is_cut = |&span: &u32| self.nodes[span as usize].first_piece != NONE;
+        spans.extend(self.spans(chain).filter(is_cut));
+        spans.reverse();
+        let cut = chain.cut.get_or_insert_default();
+        let (pieces, mut kept) = (cut.overlaps.flatten(), 0);
+        for (at, &span) in spans.iter().enumerate() {
+            let next = (spans.get(at + 1)).map(|&next| self.nodes[next as usize].first_piece);
+            let end = next.map_or(pieces.len(), |next| next as usize);
+            let (first, node) = (kept, &mut self.nodes[span as usize]);
+            let start = std::mem::replace(&mut node.first_piece, first as u32) as usize;
+            pieces[start..end].sort_unstable_by_key(|piece| piece.level);
+            for index in start..end {
+                let Piece { level, ns } = pieces[index];
+                let below = spans.partition_point(|&span| self.nodes[span as usize].level < level);
+                let level = 2 * below as u32 + 1;
+                if kept > first && pieces[kept - 1].level == level {
+                    pieces[kept - 1].ns += ns;
+                } else if ns > 0 {
+                    (pieces[kept], kept) = (Piece { level, ns }, kept + 1);
+                }
+            }
+        }
+        cut.level = 0;
+        for &span in &spans {
+            cut.level += 2;
+            self.nodes[span as usize].level = cut.level;
+        }
+        (cut.overlaps).keep(kept, more.max(chain.count as usize / 2));
+        self.scratch = spans;
     }
 
+    /// The span leaves `covered_ns` to the one before it.
     #[inline]
-    fn segment_ns(&self, span: u32, now_ns: i64) -> u64 {
-        let node = &self.nodes[span as usize];
-        let next = self.nodes.get(node.next as usize);
-        (next.map_or(now_ns, |next| next.begin_ns) - node.begin_ns) as u64
-    }
-
-    #[inline]
-    fn unlink(&mut self, chain: &mut Chain, previous: u32, next: u32) {
+    fn unlink(&mut self, chain: &mut Chain, span: u32, covered_ns: u64) {
+        let Node { previous, next, .. } = self.nodes[span as usize];
         if let Some(node) = self.nodes.get_mut(previous as usize) {
-            node.next = next;
+            (node.next, node.inner_ns) = (next, node.inner_ns + covered_ns);
         }
         match self.nodes.get_mut(next as usize) {
             Some(node) => node.previous = previous,
             None => chain.last = previous,
+        }
+        chain.count -= 1;
+        if let Some(cut) = &chain.cut {
+            if chain.is_empty() {
+                chain.cut = None;
+            } else if cut.overlaps.capacity()
+                > (2 * BLOCK).max(PIECES_PER_SPAN * chain.count as usize)
+            {
+                self.merge_pieces(chain, 0);
+            }
         }
     }
 }
@@ -228,9 +262,10 @@ mod tests {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut nesting, mut chain) = (Nesting::default(), Chain::EMPTY);
-            let mut spans: Vec<Option<Begin>> = vec![None; random.usize(2..24)];
+            let mut spans: Vec<Option<Begin>> =
+                vec![None; random.usize(2..if seed % 8 == 0 { 120 } else { 24 })];
             let (mut finished, mut now) = (Vec::new(), -100);
-            for step in 0..400 {
+            for step in 0..if seed % 8 == 0 { 1500 } else { 400 } {
                 now += random.i64(0..6);
                 let span = random.usize(..spans.len());
                 match spans[span].take() {
@@ -248,8 +283,11 @@ mod tests {
                     }
                 }
                 let open = spans.iter().flatten().count();
-                let covers: usize = nesting.nodes.iter().map(|n| n.covers.capacity()).sum();
-                assert!(covers <= 3 * open, "seed {seed}, step {step}");
+                let room = chain.cut.as_ref().map_or(0, |cut| cut.overlaps.capacity());
+                assert!(
+                    room <= (2 * BLOCK).max(PIECES_PER_SPAN * open),
+                    "seed {seed}, step {step}"
+                );
                 assert_eq!(chain.is_empty(), open == 0);
             }
         }

@@ -133,6 +133,10 @@ impl<M: Member> Registry<M> {
         self.gate.lock()
     }
 
+    pub fn try_gate(&'static self) -> Option<Gate> {
+        self.gate.try_lock()
+    }
+
     /// Memory is on its way back to the device until the result is dropped.
     pub fn begin_release(&'static self) -> Release {
         self.releasing.fetch_add(1, SeqCst);

@@ -1,11 +1,17 @@
 //! What each byte of a pool's memory is doing. This walks every block, so it is for failures and
-//! reports, never for a request that can be served.
+//! reports, and it works on a copy, with no lock held.
 
 use super::Space;
-use super::heap::{Block, Hole, NodeId, State};
-use super::order::{Wait, Waits};
+use super::heap::{Block, HeapCopy, Hole, Node, NodeId, State};
+use super::order::{Progress, Wait, Waits};
+use super::pages::Idle;
+use crate::Map;
 use crate::extent::{Extent, GRANULE, runs};
+use crate::fence::Fence;
 use crate::stats::Parts;
+
+/// What is copied in one hold of the lock: about a quarter of a millisecond's work.
+const NODES_PER_TURN: usize = 8192;
 
 /// What keeps memory from serving elsewhere. The later ones are the firmer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,10 +31,22 @@ struct Unit {
     graph: u64,
 }
 
+/// The space at one moment.
+pub struct Moment {
+    heap: HeapCopy,
+    /// None for segments.
+    homes: Option<Vec<(Extent, Option<Idle>)>>,
+    lanes: Vec<Progress>,
+    waits: Waits,
+    /// The firmest wait of each block that has several.
+    awaited: Map<NodeId, Wait>,
+    reserved: u64,
+}
+
 pub struct Census {
+    moment: Moment,
     /// By address.
     units: Vec<Unit>,
-    reserved: u64,
 }
 
 /// What a part of the pool's memory is doing.
@@ -69,22 +87,47 @@ impl Space {
         }
     }
 
+    /// Takes one turn at copying, and gives the moment once that is done. Until then it must be
+    /// called again. The pool holds `reserved` bytes.
+    pub fn take_moment(&mut self, copy: &mut HeapCopy, reserved: u64) -> Option<Moment> {
+        self.heap.copy_some(copy, NODES_PER_TURN).then_some(())?;
+        let firmest = |(&id, fences): (&NodeId, &Vec<Fence>)| {
+            Some((id, fences.iter().map(|&f| self.order.wait(f)).max()?))
+        };
+        Some(Moment {
+            heap: std::mem::take(copy),
+            homes: self.is_paged.then(|| self.pages.homes()),
+            lanes: self.order.all_progress(),
+            waits: self.order.waits(),
+            awaited: self.awaiting_fences.iter().filter_map(firmest).collect(),
+            reserved,
+        })
+    }
+
+    pub fn forked(&mut self) {
+        self.heap.abandon_copies();
+    }
+}
+
+impl Moment {
+    fn wait(&self, fence: Fence) -> Wait {
+        self.lanes[fence.lane.index()].wait(fence.tick)
+    }
+
     /// What holds a node, and which part of it.
-    fn hold_on(&self, id: NodeId) -> (Hold, Extent) {
-        let node = &self.heap[id];
+    fn hold_on(&self, id: NodeId, node: &Node) -> (Hold, Extent) {
         match (node.hole(), node.state()) {
-            (Some(hole), _) => (Hold::Until(self.wait_of(hole)), hole.dirty),
-            (_, State::SetAside) => {
-                let fences = self.awaiting_fences.get(&id).into_iter().flatten();
-                let firmest = fences.map(|&fence| self.order.wait(fence)).max();
+            (Some(hole), _) if hole.dirty.is_empty() => (Hold::Until(Wait::Passed), hole.dirty),
+            (Some(hole), _) => (Hold::Until(self.wait(hole.fence)), hole.dirty),
+            (_, State::SetAside(_)) => {
+                let firmest = self.awaited.get(&id).copied();
                 (firmest.map_or(Hold::Live, Hold::Until), node.extent())
             }
             _ => (Hold::Live, node.extent()),
         }
     }
 
-    /// The pool holds `reserved` bytes.
-    pub fn census(&self, reserved: u64) -> Census {
+    pub fn census(mut self) -> Census {
         let unit = |extent, idle: Option<Wait>| Unit {
             extent,
             hold: Hold::Until(idle.unwrap_or(Wait::Passed)),
@@ -93,23 +136,20 @@ impl Space {
             pending: 0,
             graph: 0,
         };
-        let mut units: Vec<_> = match self.is_paged {
-            true => (self.pages.homes().into_iter())
-                .map(|(extent, idle)| unit(extent, idle.map(|idle| self.order.wait(idle.fence))))
+        (self.homes.iter_mut()).for_each(|homes| homes.sort_unstable_by_key(|home| home.0));
+        let mut units: Vec<_> = match &self.homes {
+            Some(homes) => (homes.iter())
+                .map(|&(extent, idle)| unit(extent, idle.map(|idle| self.wait(idle.fence))))
                 .collect(),
-            false => self
-                .heap
-                .ranges()
-                .map(|(extent, _)| unit(extent, None))
-                .collect(),
+            None => (self.heap.ranges().map(|(extent, ..)| unit(extent, None))).collect(),
         };
         let mut first = 0;
-        for id in self.heap.ranges().flat_map(|(_, nodes)| nodes) {
-            let (hold, extent) = self.hold_on(id);
+        for (id, node) in self.heap.nodes() {
+            let (hold, extent) = self.hold_on(id, node);
             if extent.is_empty() {
                 continue;
             }
-            let requested = self.heap[id].block().map_or(0, |block| block.requested);
+            let requested = node.block().map_or(0, |block| block.requested);
             first += units[first..]
                 .iter()
                 .take_while(|u| u.extent.end <= extent.start)
@@ -132,43 +172,55 @@ impl Space {
                 }
             }
         }
-        Census { units, reserved }
+        Census {
+            moment: self,
+            units,
+        }
+    }
+}
+
+impl Census {
+    pub fn is_paged(&self) -> bool {
+        self.moment.homes.is_some()
+    }
+
+    /// The live blocks, by address.
+    pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
+        self.moment.heap.blocks()
     }
 
     /// `can_add` says whether there are fresh addresses to be had.
-    pub fn after_waiting(&self, size: u64, reserved: u64, can_add: bool) -> AfterWaiting {
-        let census = self.census(reserved);
+    pub fn after_waiting(&self, size: u64, can_add: bool) -> AfterWaiting {
         let lack_after = |wait| {
             let fresh = can_add.then(|| size.next_multiple_of(GRANULE));
             let needs = self.free_runs(size, wait).into_iter().flat_map(|run| {
-                [run.start, run.end - size].map(|start| match self.is_paged {
-                    true => census.unpinned_in(Extent::at(start, size).in_granules(), wait),
+                [run.start, run.end - size].map(|start| match self.is_paged() {
+                    true => self.unpinned_in(Extent::at(start, size).in_granules(), wait),
                     false => 0,
                 })
             });
-            let unpinned = census.bytes_freed_by(wait);
+            let unpinned = self.bytes_freed_by(wait);
             needs
                 .chain(fresh)
                 .min()
                 .map(|need| need.saturating_sub(unpinned))
         };
         AfterWaiting {
-            waits: self.order.waits(),
+            waits: self.moment.waits,
             lacks: RESORTS.map(lack_after),
-            parts: census.parts(),
-            is_paged: self.is_paged,
+            parts: self.parts(),
+            is_paged: self.is_paged(),
         }
     }
 
     /// Each run of consecutive pages, or each segment, with the pieces that tile it.
-    pub fn layout(&self, reserved: u64) -> Vec<(Extent, Vec<(Extent, Piece)>)> {
-        let units = self.census(reserved).units;
-        let units: Vec<_> = units.iter().map(|unit| unit.extent).collect();
-        let extents = if self.is_paged { runs(units) } else { units };
+    pub fn layout(&self) -> Vec<(Extent, Vec<(Extent, Piece)>)> {
+        let units: Vec<_> = self.units.iter().map(|unit| unit.extent).collect();
+        let extents = if self.is_paged() { runs(units) } else { units };
         let mut layout: Vec<_> = extents.into_iter().map(|run| (run, Vec::new())).collect();
         let mut first = 0;
-        for id in self.heap.ranges().flat_map(|(_, nodes)| nodes) {
-            let node = self.heap[id].extent();
+        for (id, whole) in self.moment.heap.nodes() {
+            let node = whole.extent();
             let before = layout[first..]
                 .iter()
                 .take_while(|(run, _)| run.end <= node.start);
@@ -176,17 +228,18 @@ impl Space {
             let touched = layout[first..]
                 .iter_mut()
                 .take_while(|(run, _)| run.start < node.end);
-            touched.for_each(|(run, pieces)| self.add_pieces(id, node.overlap(*run), pieces));
+            touched
+                .for_each(|(run, pieces)| self.add_pieces(id, whole, node.overlap(*run), pieces));
         }
         layout
     }
 
     /// `part` is what one run has of the node.
-    fn add_pieces(&self, id: NodeId, part: Extent, pieces: &mut Vec<(Extent, Piece)>) {
-        if let Some(block) = self.heap[id].block() {
+    fn add_pieces(&self, id: NodeId, node: &Node, part: Extent, pieces: &mut Vec<(Extent, Piece)>) {
+        if let Some(block) = node.block() {
             return pieces.push((part, Piece::Live(block)));
         }
-        let (hold, held) = self.hold_on(id);
+        let (hold, held) = self.moment.hold_on(id, node);
         let pending = held.overlap(part);
         if hold == Hold::Until(Wait::Passed) || pending.is_empty() {
             return pieces.push((part, Piece::Free));
@@ -203,11 +256,11 @@ impl Space {
     /// The holes of at least `size` that there will be once fences up to `wait` have passed.
     pub fn free_runs(&self, size: u64, wait: Wait) -> Vec<Extent> {
         let mut runs = Vec::new();
-        for (_, nodes) in self.heap.ranges() {
+        for (.., nodes) in self.moment.heap.ranges() {
             let mut run = Extent::EMPTY;
-            for id in nodes {
-                if self.hold_on(id).0 <= Hold::Until(wait) {
-                    run = run.hull(self.heap[id].extent());
+            for (id, node) in nodes {
+                if self.moment.hold_on(id, node).0 <= Hold::Until(wait) {
+                    run = run.hull(node.extent());
                 } else {
                     runs.extend(
                         Some(std::mem::replace(&mut run, Extent::EMPTY))
@@ -219,9 +272,7 @@ impl Space {
         }
         runs
     }
-}
 
-impl Census {
     /// The bytes that stay where they are even once fences up to `wait` have passed.
     pub fn bytes_held_beyond(&self, wait: Wait) -> u64 {
         let held = self
@@ -232,7 +283,7 @@ impl Census {
     }
 
     pub fn bytes_freed_by(&self, wait: Wait) -> u64 {
-        self.reserved - self.bytes_held_beyond(wait)
+        self.moment.reserved - self.bytes_held_beyond(wait)
     }
 
     /// The bytes of `extent` that are in no unit that is held beyond `wait`.

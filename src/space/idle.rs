@@ -62,7 +62,9 @@ impl Space {
             return;
         }
         if !self.tracking.is_complete() {
-            for id in self.heap.all_holes(GRANULE) {
+            let mut holes: Vec<_> = self.heap.all_holes(GRANULE).collect();
+            holes.sort_by_key(|&id| self.heap[id].hole().map(|hole| hole.fence.tick));
+            for id in holes {
                 let (extent, hole) = (
                     self.heap[id].extent(),
                     self.heap[id].hole().expect("a hole"),

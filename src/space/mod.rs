@@ -8,8 +8,10 @@
 //! - while idle tracking is complete, no page that lies wholly in a hole is ready.
 #![forbid(unsafe_code)]
 
+mod apart;
 mod census;
 mod frees;
+mod headroom;
 mod heap;
 mod idle;
 mod order;
@@ -21,15 +23,19 @@ mod streams;
 #[cfg(test)]
 mod validate;
 
-pub use census::{AfterWaiting, Census, Piece};
+use apart::Borrowings;
+pub use apart::Usage;
+pub use census::{AfterWaiting, Census, Moment, Piece};
 pub use frees::Live;
-pub use heap::Block;
+use headroom::Debt;
+pub use heap::{Block, HeapCopy, Zone};
 use heap::{Heap, NodeId};
 use idle::IdleTracking;
-use order::Identity;
 #[cfg(test)]
 pub use order::model;
-pub use order::{CudaStreams, Fences, Memory, Order, Stream, Streams, Terms, User, Wait, Waits};
+pub use order::{
+    CudaStreams, Fences, Identity, Memory, Order, Stream, Streams, Terms, User, Wait, Waits,
+};
 use pages::Pages;
 pub use pages::{Plan, Step, Supply};
 pub use placing::Placing;
@@ -53,6 +59,10 @@ pub struct Space {
     sweep_at: usize,
     /// The pool's clock when a request last searched the other lanes.
     searched_at: u64,
+    borrowings: Borrowings,
+    debt: Debt,
+    /// The most that the pool could hold, when it last grew.
+    capacity: u64,
 }
 
 /// Addresses that have been set aside for a request, with ready pages under them.
@@ -60,9 +70,10 @@ pub struct Space {
 pub struct Claim(NodeId);
 
 impl Space {
-    pub fn new(order: Order, is_paged: bool, alignment: u64) -> Self {
+    /// The pool will hold at most `capacity`.
+    pub fn new(order: Order, is_paged: bool, alignment: u64, capacity: u64) -> Self {
         Self {
-            heap: Heap::new(),
+            heap: Heap::new(capacity),
             pages: match is_paged {
                 true => Pages::new(),
                 false => Pages::always_ready(),
@@ -74,11 +85,10 @@ impl Space {
             awaiting_fences: Map::default(),
             sweep_at: 0,
             searched_at: 0,
+            borrowings: Borrowings::default(),
+            debt: Debt::NONE,
+            capacity,
         }
-    }
-
-    pub fn is_paged(&self) -> bool {
-        self.is_paged
     }
 
     /// The addresses that `bytes`, from 1 to about `isize::MAX`, take up.
@@ -87,29 +97,32 @@ impl Space {
         ((bytes - 1) | self.alignment_mask) + 1
     }
 
-    /// Serves a request with no label, on a stream that needs no driver call, from ready memory.
+    /// Serves a request with no shape, on a stream that needs no driver call, from ready memory.
     #[inline(always)]
     pub fn try_take<const OWNED_TOO: bool>(
         &mut self,
-        bytes: u64,
+        (bytes, tag): (u64, u32),
         stream: Stream,
         terms: Terms,
     ) -> Option<u64> {
-        (OWNED_TOO || !self.order.is_owned(terms)).then_some(())?;
+        if !OWNED_TOO && self.order.is_owned(terms) || self.heap.is_being_copied() {
+            return None;
+        }
         let (lane, owner) = self.order.warm_user(stream, terms)?;
         let block = Block {
             requested: bytes,
+            tag,
             owner,
             ..Block::default()
         };
         let size = self.aligned(bytes);
-        let is_ready = |extent| self.pages.is_ready(extent);
+        let is_ready = |extent, zone| self.pages.is_ready_for(extent, lane, zone == Zone::Small);
         let start = self.heap.try_take(size, lane, block, is_ready)?;
         self.order.note_taken(lane, owner, size);
         Some(start)
     }
 
-    /// Frees a block with no label and one holder, on a stream that needs no driver call.
+    /// Frees a block with no shape and one holder, on a stream that needs no driver call.
     #[inline(always)]
     pub fn try_free<const OWNED_TOO: bool>(
         &mut self,
@@ -117,11 +130,11 @@ impl Space {
         stream: Stream,
     ) -> Option<Block> {
         let freer = self.order.warm_freer(stream)?;
-        if self.tracking.is_on() {
+        if self.tracking.is_on() | self.heap.is_being_copied() | self.is_headroom_due() {
             return None;
         }
         let block = self.heap.try_free(address, |block, extent, lanes| {
-            (block.tag | block.tensor | block.sharing == 0).then_some(())?;
+            (block.tensor | block.sharing == 0).then_some(())?;
             let lane = match OWNED_TOO {
                 true => self.order.warm_lane(stream, freer, block.owner)?,
                 false => freer.filter(|_| block.owner == OwnerId::NONE)?,
@@ -147,10 +160,15 @@ impl Space {
         self.heap.blocks()
     }
 
+    /// Where a block of `size` would go.
+    pub fn zone_for(&self, size: u64, user: Identity) -> Zone {
+        self.heap.choose(size, self.order.lane_of(user)).0
+    }
+
     /// The best fit of `size` for `user`, and its front, whatever lies under it.
     #[inline]
     fn best_fit(&self, size: u64, user: Identity) -> Option<(NodeId, Extent)> {
-        let hole = self.heap.best_fit(size, self.order.lane_of(user))?;
+        let hole = self.heap.place_for(size, self.order.lane_of(user))?;
         Some((hole, Extent::at(self.heap[hole].extent().start, size)))
     }
 }

@@ -1,12 +1,13 @@
 //! Where a block goes when it needs pages that are not there yet, and the plan for that.
 
-use super::heap::{Hole, NodeId};
-use super::order::{Identity, Wait};
+use super::apart::Usage;
+use super::heap::{Hole, NodeId, Zone};
+use super::order::{Identity, Stream, Wait};
 use super::pages::{Plan, Step, Supply};
 use super::{Claim, Space};
 use crate::error::Result;
 use crate::extent::{Extent, GRANULE};
-use crate::fence::{Fence, LaneId};
+use crate::fence::LaneId;
 
 /// Where a block could go, and the bytes of new pages that it would need there.
 #[derive(Clone, Copy)]
@@ -39,55 +40,103 @@ pub struct Pending {
 
 impl Space {
     /// `supply` has only the easy room. Up to `hard_room` is used if nothing else will do.
+    /// With `usage`, the pool can add a range.
     pub fn place(
         &mut self,
         size: u64,
         user: Identity,
-        mut supply: Supply,
+        supply: Supply,
         hard_room: u64,
+        usage: Option<Usage>,
     ) -> Result<Placing> {
+        let zone = self.zone_for(size, user);
+        let wants_range =
+            |usage| self.addresses_of(zone) == 0 || self.deserves_a_range(size, user, usage);
         // With room to spare, grow: pages that stay where they are cost nothing later.
-        if let Some(placement) = self.plan_at(self.best_fit(size, user), supply, |_| false) {
+        match self.best_fit(size, user) {
+            Some((hole, extent)) => {
+                if let Some(plan) = self
+                    .pages
+                    .plan_growth(extent, self.supply_for(hole, extent, supply))
+                {
+                    return Ok(Placing::Found(Placement { hole, extent, plan }));
+                }
+            }
+            None if size.next_multiple_of(GRANULE) <= supply.room
+                && usage.is_some_and(wants_range) =>
+            {
+                return Ok(Placing::Lacks(None));
+            }
+            None => {}
+        }
+        let supply = Supply {
+            room: hard_room,
+            ..supply
+        };
+        // Lesser holes may be many, and seldom add up to a page.
+        self.recover_down_to(size.min(GRANULE / 2), user)?;
+        if let Some(placement) = self.plan_at(self.best_fit(size, user), supply) {
             return Ok(Placing::Found(placement));
         }
-        supply.room = hard_room;
         self.recover_all(user)?;
-        let passed = |fence| self.order.has_passed(fence);
-        if let Some(placement) = self.plan_at(self.best_fit(size, user), supply, passed) {
-            return Ok(Placing::Found(placement));
-        }
-        let cheapest = self.cheapest_place(size, user, Wait::Passed);
-        let placement = self.plan_at(cheapest.map(|at| (at.hole, at.extent)), supply, passed);
-        Ok(placement.map_or(Placing::Lacks(cheapest.map(|at| at.lack)), Placing::Found))
+        Ok(self.place_in(self.zone_for(size, user), size, user, supply))
     }
 
-    fn plan_at(
-        &self,
-        place: Option<(NodeId, Extent)>,
-        supply: Supply,
-        passed: impl Fn(Fence) -> bool,
-    ) -> Option<Placement> {
+    /// The last resort before waiting, straight after `place`.
+    pub fn place_in_other_zone(&self, size: u64, user: Identity, supply: Supply) -> Placing {
+        self.place_in(self.zone_for(size, user).other(), size, user, supply)
+    }
+
+    fn place_in(&self, zone: Zone, size: u64, user: Identity, supply: Supply) -> Placing {
+        let best = self.heap.best_fit(size, zone, self.order.lane_of(user));
+        let front = |hole| (hole, Extent::at(self.heap[hole].extent().start, size));
+        if let Some(placement) = self.plan_at(best.map(front), supply) {
+            return Placing::Found(placement);
+        }
+        let cheapest = self.cheapest_place(zone, size, user, Wait::Passed);
+        let placement = self.plan_at(cheapest.map(|at| (at.hole, at.extent)), supply);
+        placement.map_or(Placing::Lacks(cheapest.map(|at| at.lack)), Placing::Found)
+    }
+
+    /// Among small blocks, any of which may be the last in its page, no page outgrows its block.
+    fn supply_for(&self, hole: NodeId, extent: Extent, supply: Supply) -> Supply {
+        let largest_page = match self.heap[hole].zone() {
+            Zone::Small => GRANULE.max(1 << extent.size().ilog2()),
+            Zone::Large => supply.largest_page,
+        };
+        Supply {
+            page_size: supply.page_size.min(largest_page),
+            largest_page,
+            ..supply
+        }
+    }
+
+    fn plan_at(&self, place: Option<(NodeId, Extent)>, supply: Supply) -> Option<Placement> {
         let (hole, extent) = place?;
-        let plan = self.pages.plan(extent, supply, passed)?;
+        let plan = (self.pages).plan(extent, self.supply_for(hole, extent, supply), |fence| {
+            self.order.has_passed(fence)
+        })?;
         Some(Placement { hole, extent, plan })
     }
 
     /// The bytes of new pages that the best hole will lack once queued work is done.
     pub fn lack_once_done(&self, size: u64, user: Identity) -> Option<u64> {
-        Some(self.cheapest_place(size, user, Wait::Queued)?.lack)
+        let place = |zone| self.cheapest_place(zone, size, user, Wait::Queued);
+        let places = [Zone::Large, Zone::Small].into_iter().filter_map(place);
+        places.map(|place| place.lack).min()
     }
 
     /// The place that needs the least memory once fences up to `wait` have passed. Besides the
     /// ends of each hole it tries wherever pages lie, since a stream may reuse its own at once.
-    fn cheapest_place(&self, size: u64, user: Identity, wait: Wait) -> Option<Place> {
+    fn cheapest_place(&self, zone: Zone, size: u64, user: Identity, wait: Wait) -> Option<Place> {
         let own = self.order.lane_of(user);
         let passed = |fence| self.order.wait(fence) <= wait;
-        let movable = self.pages.movable_bytes(passed);
+        let movable = self.pages.movable_for(size + 2 * GRANULE, passed);
         let lanes = [own]
             .into_iter()
             .chain((own != LaneId::CLEAN).then_some(LaneId::CLEAN));
         let places = lanes
-            .flat_map(|lane| self.heap.holes(lane, size))
+            .flat_map(|lane| self.heap.holes_in(zone, lane, size))
             .flat_map(|hole| {
                 let Extent { start: first, end } = self.heap[hole].extent();
                 let last = end - size;
@@ -118,8 +167,14 @@ impl Space {
     }
 
     /// Its plan has been carried out.
-    pub fn finish_claim(&mut self, pending: Pending) -> Claim {
+    pub fn finish_claim(&mut self, pending: Pending, stream: Stream, user: Identity) -> Claim {
         (self.make_ready(pending.extent)).expect("the plan was carried out");
+        // Another stream that grew there would come between this one's blocks.
+        if let Some(top) = self.heap.clean_top_after(pending.claimed)
+            && let Some(lane) = self.order.lane_to_lend_to(stream, user)
+        {
+            self.heap.lend(top, lane);
+        }
         Claim(pending.claimed)
     }
 

@@ -1,6 +1,6 @@
 //! Ranges of addresses coming and going. In a plain or pinned pool each is a segment.
 
-use super::heap::NodeId;
+use super::heap::{Hole, NodeId, Zone};
 use super::order::{Identity, Wait};
 use super::{Claim, Space};
 use crate::extent::Extent;
@@ -15,18 +15,34 @@ impl Space {
         (self.heap.ranges()).any(|(range, _)| (range.start..range.end).contains(&address))
     }
 
-    pub fn add_range(&mut self, range: Extent) {
-        self.heap.add_range(range);
+    /// The addresses that the zone's ranges have.
+    pub fn addresses_of(&self, zone: Zone) -> u64 {
+        let ranges = self.heap.ranges().zip(self.heap.tops());
+        let own = ranges.filter(|&(_, top)| self.heap[top].zone() == zone);
+        own.map(|((range, _), _)| range.size()).sum()
+    }
+
+    pub fn note_no_addresses(&mut self, zone: Zone) {
+        if zone == Zone::Small {
+            self.heap.give_up_zones();
+        }
+    }
+
+    pub fn add_range(&mut self, range: Extent, zone: Zone) {
+        self.heap.add_range(range, zone);
         self.pages.add_region(range);
     }
 
-    /// Takes out the smallest range with nothing in it, unless only `keep` ranges are left.
-    /// `forget_range` or `put_back` must follow.
-    pub fn take_empty_range(&mut self, keep: usize) -> Option<Extent> {
-        let unmapped =
-            (self.empty_ranges()).filter(|&id| !self.pages.has_mappings(self.heap[id].extent()));
-        let smallest = unmapped.min_by_key(|&id| self.heap[id].extent().size())?;
-        (self.heap.tops().count() > keep).then(|| self.heap.remove_range(smallest))
+    /// Takes out the smallest range with nothing in it, unless only `keep` ranges for large blocks
+    /// would be left. `forget_range` or `put_back` must follow.
+    pub fn take_empty_range(&mut self, keep: usize) -> Option<(Extent, Zone)> {
+        let is_large = |&id: &NodeId| self.heap[id].zone() == Zone::Large;
+        let has_spare = self.heap.tops().filter(is_large).count() > keep;
+        let smallest = (self.empty_ranges())
+            .filter(|id| has_spare || !is_large(id))
+            .filter(|&id| !self.pages.has_mappings(self.heap[id].extent()))
+            .min_by_key(|&id| self.heap[id].extent().size())?;
+        Some(self.heap.remove_range(smallest))
     }
 
     pub fn forget_range(&mut self, range: Extent) {
@@ -34,24 +50,34 @@ impl Space {
     }
 
     /// For a range or a segment that was taken out, and could not be given back.
-    pub fn put_back(&mut self, range: Extent) {
-        self.heap.add_range(range);
+    pub fn put_back(&mut self, range: Extent, zone: Zone) {
+        self.heap.add_range(range, zone);
     }
 
     /// Adds a segment, and claims its first `size` bytes.
     pub fn add_segment(&mut self, segment: Extent, size: u64) -> Claim {
-        let hole = self.heap.add_range(segment);
+        let hole = self.heap.add_range(segment, self.heap.zone_for(size));
         Claim(self.heap.claim_front(hole, size))
     }
 
-    /// For segments, where every hole is ready.
-    pub fn claim_in_segment(&mut self, size: u64, user: Identity) -> Option<Claim> {
-        let (hole, _) = self.best_fit(size, user)?;
+    /// For segments, where every hole is ready. Only when room `is_short` will either zone do.
+    pub fn claim_in_segment(&mut self, size: u64, user: Identity, is_short: bool) -> Option<Claim> {
+        let hole = self.hole_in_segment(size, user, is_short)?;
         Some(Claim(self.heap.claim_front(hole, size)))
     }
 
+    pub fn has_hole_for(&self, size: u64, user: Identity) -> bool {
+        self.hole_in_segment(size, user, true).is_some()
+    }
+
+    fn hole_in_segment(&self, size: u64, user: Identity, is_short: bool) -> Option<NodeId> {
+        let fit = |zone| self.heap.best_fit(size, zone, self.order.lane_of(user));
+        let zone = self.heap.zone_for(size);
+        fit(zone).or_else(|| is_short.then(|| fit(zone.other()))?)
+    }
+
     /// Takes out idle segments until they come to `bytes`, or none is left.
-    pub fn take_idle_segments(&mut self, bytes: u64) -> Vec<Extent> {
+    pub fn take_idle_segments(&mut self, bytes: u64) -> Vec<(Extent, Zone)> {
         let mut idle: Vec<_> = self.empty_ranges().collect();
         idle.sort_unstable_by_key(|&id| self.heap[id].extent().size());
         let (mut chosen, mut total) = (Vec::new(), 0);
@@ -59,7 +85,7 @@ impl Space {
             // The smallest that suffices, or else the largest.
             let at = idle.partition_point(|&id| self.heap[id].extent().size() < bytes - total);
             let segment = self.heap.remove_range(idle.remove(at.min(idle.len() - 1)));
-            total += segment.size();
+            total += segment.0.size();
             chosen.push(segment);
         }
         chosen
@@ -69,9 +95,22 @@ impl Space {
     pub fn movable_bytes(&self) -> u64 {
         let size = |id| self.heap[id].extent().size();
         match self.is_paged {
-            true => (self.pages).movable_bytes(|fence| self.order.has_passed(fence)),
+            true => (self.pages).movable_bytes(u64::MAX, |fence| self.order.has_passed(fence)),
             false => self.empty_ranges().map(size).sum(),
         }
+    }
+
+    /// The bytes of the segments with no block in them that are too small for `size`.
+    pub fn outgrown_bytes(&self, size: u64, user: Identity) -> u64 {
+        let whole = self.heap.tops().filter(|&id| self.heap.is_whole_range(id));
+        let own = self.order.lane_of(user);
+        let is_free = |hole: Hole| match self.wait_of(hole) {
+            Wait::Passed | Wait::AnyStream => true,
+            wait => wait < Wait::Stuck && hole.fence.lane == own,
+        };
+        let free = whole.filter(|&id| self.heap[id].hole().is_some_and(is_free));
+        let sizes = free.map(|id| self.heap[id].extent().size());
+        sizes.filter(|&segment| segment < size).sum()
     }
 
     /// The size of a large hole, of at least `size`, that any stream could have as it is.

@@ -1,7 +1,8 @@
 //! When a freed block goes to another stream: finding idle pages, and what other lanes have
 //! finished with. The driver is asked about fences here, and nothing else.
 
-use super::heap::NodeId;
+use super::apart::Usage;
+use super::heap::{NodeId, Zone};
 use super::order::{Identity, Wait};
 use super::pages::NotReady;
 use super::{Claim, Space};
@@ -11,20 +12,23 @@ use crate::fence::{LaneId, OwnerId};
 
 /// What a request with room to grow looks at before it tries again: lanes, and holes of each.
 const LANES_PER_BATCH: usize = 16;
+/// A pool that holds several times its live peak looks harder.
+const MOST_EXTRA_BATCHES: u64 = 4;
 const HOLES_PER_LANE: usize = 8;
 /// Streams with less idle memory than this each would keep taking small blocks from one another.
 const SLACK_PER_STREAM: u64 = 256 << 10;
+/// What a long recovery does in one hold of the lock.
+const HOLES_PER_TURN: usize = 2048;
 const MIN_SWEEP: usize = 64;
 /// The sizes of hole among which a request looks for unfinished pages.
 const UNFINISHED_TRIES: usize = 8;
 
 impl Space {
-    /// A place for `size`, if one can be had without a memory call. The pool holds `spare` bytes
-    /// beyond its live blocks.
+    /// A place for `size`, if one can be had without a memory call.
     #[inline]
-    pub fn claim(&mut self, size: u64, user: Identity, spare: u64) -> Result<Option<Claim>> {
+    pub fn claim(&mut self, size: u64, user: Identity, usage: Usage) -> Result<Option<Claim>> {
         let lane = self.order.lane_of(user);
-        if let Some(hole) = self.heap.best_fit(size, lane)
+        if let Some(hole) = self.heap.place_for(size, lane)
             && (self.pages).is_ready(Extent::at(self.heap[hole].extent().start, size))
         {
             self.order.note_taken(lane, OwnerId::NONE, size);
@@ -33,7 +37,7 @@ impl Space {
         if let Some((hole, extent)) = self.ready_unfinished(size, lane) {
             return Ok(Some(Claim(self.heap.claim(hole, extent).0)));
         }
-        self.claim_recovered(size, user, spare)
+        self.claim_recovered(size, user, usage)
     }
 
     /// The same, after a wait.
@@ -41,56 +45,116 @@ impl Space {
         &mut self,
         size: u64,
         user: Identity,
-        spare: u64,
+        usage: Usage,
     ) -> Result<Option<Claim>> {
-        let hole = self.recover(size, user, spare)?;
+        let hole = self.recover(size, user, usage)?;
         Ok(hole.map(|hole| Claim(self.heap.claim_front(hole, size))))
     }
 
     /// A hole whose first `size` bytes are ready.
-    fn recover(&mut self, size: u64, user: Identity, spare: u64) -> Result<Option<NodeId>> {
+    fn recover(&mut self, size: u64, user: Identity, usage: Usage) -> Result<Option<NodeId>> {
         self.order.next_round();
         if let Some(hole) = self.best_ready_fit(size, user)? {
             return Ok(Some(hole));
         }
         let own = self.order.lane_of(user);
+        if self.keeps_apart(size, user, usage) {
+            return self.recover_apart(size, user, usage);
+        }
         self.order.note_want(own);
         if !self
             .order
             .listed()
             .any(|lane| lane != own || self.order.has_waiting(own))
         {
-            return Ok(None);
+            return Ok(self.ready_top(size, own));
         }
-        // A range's untouched top goes to whoever last freed beside it.
-        if self.is_paged {
-            let tops = self.heap.tops().collect();
-            if self.shed(tops, own)
-                && let Some(hole) = self.best_ready_fit(size, user)?
-            {
-                return Ok(Some(hole));
-            }
+        if self.shed_tops(size, user, usage)
+            && let Some(hole) = self.best_ready_fit(size, user)?
+        {
+            return Ok(Some(hole));
         }
-        if size <= SLACK_PER_STREAM && spare < SLACK_PER_STREAM * self.order.stream_count() as u64 {
+        let slack = SLACK_PER_STREAM * self.order.stream_count() as u64;
+        if size <= SLACK_PER_STREAM && usage.spare() < slack {
             return Ok(None);
         }
         // Each free since the last search pays for a batch. With a fixed number, stalled streams
         // would use them all up before the lane that has finished, and the pool would grow for ever.
         let now = self.order.now();
         let mut batches = now - std::mem::replace(&mut self.searched_at, now);
+        batches += (usage.spare() / usage.peak_with(size)).min(MOST_EXTRA_BATCHES);
         let mut unseen = self.order.listed_count();
+        let keeps_tops = self.deserves_a_range(size, user, usage);
         loop {
-            self.visit_batch(&mut unseen, size, own)?;
+            self.visit_batch(&mut unseen, size, own, keeps_tops)?;
             let hole = self.best_ready_fit(size, user)?;
             if hole.is_some() || unseen == 0 || batches <= 1 {
-                return Ok(hole);
+                self.borrowings.count(hole.is_some());
+                return Ok(hole.or_else(|| self.ready_top(size, own)));
             }
             batches -= 1;
         }
     }
 
+    /// The same, but the streams that are in use keep their holes.
+    fn recover_apart(&mut self, size: u64, user: Identity, usage: Usage) -> Result<Option<NodeId>> {
+        let own = self.order.lane_of(user);
+        for _ in 0..self.order.listed_count().min(LANES_PER_BATCH) {
+            match self.order.next_listed() {
+                Some(lane) if self.order.is_in_use(lane) => {
+                    if self.order.has_waiting(lane) {
+                        self.order.poll(lane, own)?;
+                        self.return_arrived(lane);
+                    }
+                    self.order.pass_over();
+                }
+                _ => self.visit(own, true)?,
+            }
+        }
+        self.shed_tops(size, user, usage);
+        let hole = self.best_ready_fit(size, user)?;
+        Ok(hole.or_else(|| self.ready_top(size, own)))
+    }
+
+    /// A range's untouched top goes to whoever last freed beside it. Says whether it took any
+    /// back, for a request that will get no range of its own.
+    fn shed_tops(&mut self, size: u64, user: Identity, usage: Usage) -> bool {
+        if !self.is_paged {
+            return false;
+        }
+        let keeps_large = self.deserves_a_range(size, user, usage) || self.heap.is_small(size);
+        let is_wanted = |&top: &NodeId| !(keeps_large && self.is_a_streams_top(top));
+        let tops = self.heap.tops().filter(is_wanted).collect();
+        self.shed(tops, self.order.lane_of(user))
+    }
+
+    fn is_a_streams_top(&self, id: NodeId) -> bool {
+        let node = &self.heap[id];
+        (self.heap.is_top(id) && node.zone() == Zone::Large)
+            && (node.hole()).is_some_and(|hole| self.order.is_in_use(hole.fence.lane))
+    }
+
+    /// Best fit cannot tell which of several ranges still has pages beyond its last block.
+    fn ready_top(&self, size: u64, own: LaneId) -> Option<NodeId> {
+        let zone = self.heap.choose(size, own).0;
+        let mut tops = self.heap.tops().take_while(|_| self.is_paged);
+        tops.find(|&top| {
+            let (node, extent) = (&self.heap[top], self.heap[top].extent());
+            node.is_open_to(own)
+                && node.zone() == zone
+                && extent.size() >= size
+                && self.pages.is_ready(Extent::at(extent.start, size))
+        })
+    }
+
     /// Visits more of the `unseen` lanes. Only those that take a driver call fill the batch.
-    fn visit_batch(&mut self, unseen: &mut usize, size: u64, own: LaneId) -> Result<()> {
+    fn visit_batch(
+        &mut self,
+        unseen: &mut usize,
+        size: u64,
+        own: LaneId,
+        keeps_tops: bool,
+    ) -> Result<()> {
         let mut budget = LANES_PER_BATCH;
         while budget > 0
             && *unseen > 0
@@ -100,8 +164,9 @@ impl Space {
             let is_asked = matches!(self.order.lane_wait(lane), Wait::Queued | Wait::Unfenced);
             budget -= usize::from(is_asked);
             self.visit(own, lane != own || self.order.has_waiting(own))?;
-            let largest = self.heap.holes(lane, size).take(HOLES_PER_LANE).collect();
-            self.shed(largest, own);
+            let holes = self.heap.holes_in(self.heap.zone_for(size), lane, size);
+            let holes = holes.filter(|&id| !(keeps_tops && self.is_a_streams_top(id)));
+            self.shed(holes.take(HOLES_PER_LANE).collect(), own);
         }
         Ok(())
     }
@@ -116,7 +181,7 @@ impl Space {
         }
         let mut least = size;
         for _ in 0..UNFINISHED_TRIES {
-            let hole = self.heap.best_fit(least, own)?;
+            let hole = self.heap.best_fit(least, Zone::Large, own)?;
             let all = self.heap[hole].extent();
             for extent in [
                 Extent::at(all.start, size),
@@ -163,17 +228,11 @@ impl Space {
         if polls {
             self.order.poll(lane, own)?;
         }
-        while let Some(block) = self.order.next_arrived(lane) {
-            let fences = self
-                .awaiting_fences
-                .remove(&NodeId(block))
-                .expect("a waiting block");
-            self.await_fences(NodeId(block), fences);
-        }
+        self.return_arrived(lane);
         if lane != own
             && let Some(passed) = self.order.newly_passed(lane)
         {
-            self.heap.settle(lane, passed);
+            self.heap.settle(lane, passed, usize::MAX);
             self.tracking.note_holes_changed();
         }
         if lane != own {
@@ -185,6 +244,13 @@ impl Space {
         }
         self.order.rotate();
         Ok(())
+    }
+
+    fn return_arrived(&mut self, lane: LaneId) {
+        while let Some(block) = self.order.next_arrived(lane).map(NodeId) {
+            let fences = self.awaiting_fences.remove(&block);
+            self.await_fences(block, fences.expect("a waiting block"));
+        }
     }
 
     /// Says whether any of `nodes` was a hole of another lane with a clean end.
@@ -206,6 +272,11 @@ impl Space {
     /// Leaves no stone unturned: afterwards each hole that `user` may use is as large as it can
     /// be, and each page without a block is idle.
     pub fn recover_all(&mut self, user: Identity) -> Result<()> {
+        self.recover_down_to(0, user)
+    }
+
+    /// The same, but holes of less than `least` may stay apart.
+    pub(super) fn recover_down_to(&mut self, least: u64, user: Identity) -> Result<()> {
         let own = self.order.lane_of(user);
         // All polls come first, so that no set-aside block waits for a lane already visited.
         self.order.poll_all(own)?;
@@ -214,9 +285,11 @@ impl Space {
             self.visit(own, false)?;
         }
         let others = self.order.listed().filter(|&lane| lane != own);
-        let holes = others.flat_map(|lane| self.heap.holes(lane, 0)).collect();
+        // The clean ends of still smaller holes are seldom what keeps a page from moving.
+        let largest = |lane| self.heap.holes(lane, least).take(HOLES_PER_TURN);
+        let holes = others.flat_map(largest).collect();
         self.shed(holes, own);
-        if self.heap.gather(own) {
+        if self.heap.gather(own, least, usize::MAX) > 0 {
             self.tracking.note_holes_changed();
         }
         self.track();
@@ -224,6 +297,31 @@ impl Space {
             self.tracking.note_lag();
         }
         Ok(())
+    }
+
+    /// The most turns of `recover_some` that `recover_all` could be spared. None in a small heap.
+    pub fn begin_long_recovery(&mut self, user: Identity) -> Result<usize> {
+        let turns = self.heap.node_count() / (8 * HOLES_PER_TURN) * 32;
+        if turns > 0 {
+            self.order.next_round();
+            self.order.poll_all(self.order.lane_of(user))?;
+        }
+        Ok(turns)
+    }
+
+    /// Says whether there is more to do.
+    pub fn recover_some(&mut self, user: Identity) -> bool {
+        let (own, mut left) = (self.order.lane_of(user), HOLES_PER_TURN);
+        for lane in self.order.listed().filter(|&lane| lane != own) {
+            if let Some(passed) = self.order.unsettled(lane) {
+                left -= self.heap.settle(lane, passed, left);
+            }
+        }
+        left -= self.heap.gather(own, 0, left);
+        if left < HOLES_PER_TURN {
+            self.tracking.note_holes_changed();
+        }
+        left == 0
     }
 
     /// `recover_all` for memory that is to go to nobody in particular.
@@ -261,7 +359,7 @@ impl Space {
             *fence = self.order.orphaned(*fence);
         }
         for (lane, passed) in lanes {
-            self.heap.settle(lane, passed);
+            self.heap.settle(lane, passed, usize::MAX);
             // In a segment, a little that is dirty keeps all of its hole from a large request.
             let spoilt = |id| match self.heap[id].hole().filter(|_| self.is_paged) {
                 Some(hole) => hole.dirty.size(),

@@ -1,7 +1,9 @@
 //! What a pool may ask of its streams, or tell them, apart from a request or a free.
 
-use super::Space;
-use super::order::{Barrier, Order, Stream, Terms, User, Wait};
+use std::sync::Arc;
+
+use super::order::{Barrier, Event, Order, Stream, Terms, User, Wait};
+use super::{Space, Usage};
 use crate::error::{Error, Result};
 use crate::fence::LaneId;
 
@@ -75,9 +77,12 @@ impl Space {
         Ok(())
     }
 
-    /// The pool has taken more memory, of at most `capacity`.
-    pub fn note_growth(&mut self, capacity: u64) {
+    /// The pool has taken more memory, and holds `held` of at most `capacity`.
+    pub fn note_growth(&mut self, held: u64, capacity: u64) {
+        self.capacity = capacity;
         self.order.note_growth(capacity);
+        self.heap
+            .note_growth(held, capacity, self.pages.largest_size());
     }
 
     /// Another pool lacks memory.
@@ -117,18 +122,30 @@ impl Space {
         self.order.can_synchronize()
     }
 
-    pub fn is_worth_a_sync(&self, live_bytes: u64, capacity: u64) -> bool {
-        let worthy = SYNC_WORTHY_BYTES.max(live_bytes);
-        self.order.unsynchronized_bytes() > worthy
+    pub fn events_behind_all_work(&mut self, own: Stream) -> Result<Vec<Arc<dyn Event>>> {
+        self.order.events_behind_all_work(own)
+    }
+
+    /// Before the pool grows by `size`.
+    pub fn is_worth_a_sync(&self, size: u64, usage: Usage, capacity: u64) -> bool {
+        let (worthy, freed) = (
+            SYNC_WORTHY_BYTES.max(usage.live),
+            self.order.unsynchronized_bytes(),
+        );
+        let is_bloated = usage
+            .reserved
+            .saturating_add(size)
+            .saturating_sub(SYNC_WORTHY_BYTES)
+            / 2
+            > usage.peak_with(size);
+        freed > worthy
+            || is_bloated && freed > 0
             || self.order.orphaned_bytes() > worthy.max(capacity / ORPHANS_DIVISOR)
     }
 
-    /// Whether the device-wide fence would let owners give up `bytes` of the `reserved` ones.
-    pub fn would_a_sync_free(&self, bytes: u64, reserved: u64) -> bool {
-        self.order.has_owners() && self.order.expects(Wait::AnyStream) && {
-            let census = self.census(reserved);
-            census.bytes_freed_by(Wait::AnyStream) >= census.bytes_freed_by(Wait::Unfenced) + bytes
-        }
+    /// Whether the device-wide fence would let owners give up anything.
+    pub fn might_a_sync_help(&self) -> bool {
+        self.order.has_owners() && self.order.expects(Wait::AnyStream)
     }
 
     /// None where streams are ignored.

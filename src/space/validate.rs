@@ -21,7 +21,7 @@ impl Space {
             let node = &self.heap[id];
             if let Some(hole) = node.hole() {
                 assert!(self.wait_of(hole) == Wait::Passed || will_be_seen(hole.fence));
-            } else if node.state() == State::SetAside {
+            } else if matches!(node.state(), State::SetAside(_)) {
                 assert!(self.awaiting_fences[&id].iter().copied().all(will_be_seen));
                 set_aside += 1;
             } else {

@@ -5,6 +5,7 @@ use super::ledger::{Ledger, Writers};
 
 pub struct Meter {
     stats: Stats,
+    earlier_peak: u64,
     ledger: &'static Ledger,
     writers: Writers,
 }
@@ -13,6 +14,7 @@ impl Meter {
     pub fn new(ledger: &'static Ledger) -> Self {
         Self {
             stats: Stats::default(),
+            earlier_peak: 0,
             ledger,
             writers: Writers::Many,
         }
@@ -27,9 +29,9 @@ impl Meter {
         self.stats.reserved.now
     }
 
-    /// Reserved, but not asked for by a live block.
-    pub fn spare(&self) -> u64 {
-        self.reserved().saturating_sub(self.stats.allocated.now)
+    /// The live peak, whatever resets there have been.
+    pub fn most_live(&self) -> u64 {
+        self.earlier_peak.max(self.stats.allocated.peak)
     }
 
     pub fn set_writers(&mut self, writers: Writers) {
@@ -70,6 +72,7 @@ impl Meter {
     }
 
     pub fn reset_peaks(&mut self) {
+        self.earlier_peak = self.most_live();
         self.stats.reset_peaks();
     }
 }

@@ -5,6 +5,7 @@
 //! bins hold one hole or none, and that case is inlined.
 
 use super::node::{Node, NodeId};
+use super::zone::Zone;
 use crate::extent::ALIGNMENT;
 
 const NONE: NodeId = NodeId::NONE;
@@ -12,12 +13,33 @@ const BINS_PER_DOUBLING: u64 = 32;
 /// A power of two, so that a mask takes the place of a bounds check.
 const BINS: usize = 2048;
 const WORDS: usize = BINS / 64;
+const STEP_OF_ALIGNMENT: u64 =
+    (ALIGNMENT / BINS_PER_DOUBLING * 2).ilog2() as u64 * BINS_PER_DOUBLING;
 
-/// A logarithmic scale: the size's power of two, and then its leading bits.
+/// A logarithmic scale: the size's power of two, and then its leading bits. A zone's last bin
+/// takes all that are larger.
 #[inline(always)]
-pub fn bin_of(size: u64) -> u16 {
+pub fn bin_of(size: u64, zone: Zone) -> u16 {
     let dropped = (size | ALIGNMENT).ilog2() - BINS_PER_DOUBLING.ilog2();
-    ((u64::from(dropped) * BINS_PER_DOUBLING + (size >> dropped)) % BINS as u64) as u16
+    let step = u64::from(dropped) * BINS_PER_DOUBLING + (size >> dropped) - STEP_OF_ALIGNMENT;
+    (step + zone as u64).min(last_bin(zone)) as u16
+}
+
+#[inline(always)]
+fn last_bin(zone: Zone) -> u64 {
+    match zone {
+        Zone::Small => Zone::Large as u64 - 1,
+        Zone::Large => BINS as u64 - 1,
+    }
+}
+
+#[inline(always)]
+pub fn zone_of(bin: u16) -> Zone {
+    if bin < Zone::Large as u16 {
+        Zone::Small
+    } else {
+        Zone::Large
+    }
 }
 
 pub struct Bins {
@@ -68,17 +90,17 @@ impl Bins {
         }
     }
 
-    /// False if there is surely no hole from `size` up to the sizes of `bin`.
+    /// False if there is surely no hole in the bins from `first` to `last`.
     #[inline(always)]
-    pub fn may_hold(&self, size: u64, bin: u16) -> bool {
-        let (first, last) = (bin_of(size) / 64, bin / 64);
+    pub fn may_hold(&self, first: u16, last: u16) -> bool {
+        let (first, last) = (first / 64, last / 64);
         !self.is_empty() && self.summary >> first << first << (63 - last) != 0
     }
 
-    /// The smallest hole of at least `size`, and of equals the lowest, with its bin.
+    /// The zone's smallest hole of at least `size`, and of equals the lowest, with its bin.
     #[inline(always)]
-    pub fn best_fit(&self, nodes: &[Node], size: u64) -> Option<(NodeId, u16)> {
-        let mut bin = usize::from(bin_of(size));
+    pub fn best_fit(&self, nodes: &[Node], size: u64, zone: Zone) -> Option<(NodeId, u16)> {
+        let mut bin = usize::from(bin_of(size, zone)) % BINS;
         let (mut at, mut best) = (self.roots[bin], NONE);
         while at != NONE {
             let fits = nodes[at].size >= size;
@@ -86,7 +108,7 @@ impl Bins {
             at = nodes[at].child[usize::from(!fits)];
         }
         if best == NONE {
-            bin = self.first_after(bin)? % BINS;
+            bin = (self.first_after(bin)).filter(|&bin| bin as u64 <= last_bin(zone))?;
             best = self.roots[bin];
             while nodes[best].child[0] != NONE {
                 best = nodes[best].child[0];
@@ -106,9 +128,15 @@ impl Bins {
         Some(word * 64 + bits.trailing_zeros() as usize)
     }
 
-    /// The holes of at least `size`, from the largest down.
-    pub fn descending<'a>(&'a self, nodes: &'a [Node], size: u64) -> impl Iterator<Item = NodeId> {
-        let (mut summary, mut word, mut bits) = (self.summary, 0, 0);
+    /// The zone's holes of at least `size`, from the largest down.
+    pub fn descending<'a>(
+        &'a self,
+        nodes: &'a [Node],
+        size: u64,
+        zone: Zone,
+    ) -> impl Iterator<Item = NodeId> {
+        let words = (u64::MAX << (zone as u64 / 64)) & (u64::MAX >> (63 - last_bin(zone) / 64));
+        let (mut summary, mut word, mut bits) = (self.summary & words, 0, 0);
         let (mut at, mut path) = (NONE, Vec::new());
         let next = move || {
             if at == NONE && path.is_empty() {
@@ -139,13 +167,14 @@ impl Bins {
         }
         for (bin, &root) in self.roots.iter().enumerate() {
             assert_eq!(self.occupied[bin / 64] >> (bin % 64) & 1 == 1, root != NONE);
-            assert!(root == NONE || usize::from(bin_of(nodes[root].size)) == bin);
         }
-        let holes: Vec<_> = self.descending(nodes, 0).collect();
-        assert!(holes.is_sorted_by(|&a, &b| nodes[a].key() > nodes[b].key()));
-        for id in holes {
-            let below = |child| child == NONE || priority(nodes, child) < priority(nodes, id);
-            assert!(nodes[id].child.into_iter().all(below));
+        for zone in [Zone::Small, Zone::Large] {
+            let holes: Vec<_> = self.descending(nodes, 0, zone).collect();
+            assert!(holes.is_sorted_by(|&a, &b| nodes[a].key() > nodes[b].key()));
+            for id in holes {
+                let below = |child| child == NONE || priority(nodes, child) < priority(nodes, id);
+                assert!(nodes[id].child.into_iter().all(below) && nodes[id].zone() == zone);
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::bins::{Bins, bin_of};
 use super::node::{Hole, NodeId, Ring, Side, State};
+use super::zone::Zone;
 use crate::extent::Extent;
 use crate::fence::LaneId;
 
@@ -10,8 +11,7 @@ use crate::fence::LaneId;
 pub fn cut_front(
     ring: &mut Ring,
     bins: &mut Bins,
-    bin: u16,
-    id: NodeId,
+    (id, bin, zone): (NodeId, u16, Zone),
     size: u64,
     state: State,
 ) -> NodeId {
@@ -23,7 +23,7 @@ pub fn cut_front(
     }
     let front = ring.add_before(id, Extent::at(start, size), state);
     bins.remove(ring.all, bin, id);
-    let (node, new_bin) = (&mut ring.all[id], bin_of(rest));
+    let (node, new_bin) = (&mut ring.all[id], bin_of(rest, zone));
     (node.start, node.size) = (start + size, rest);
     if let State::Hole { bin, dirty, .. } = &mut node.state {
         *bin = new_bin;
@@ -42,12 +42,12 @@ pub fn cut_front(
 pub fn merge<const NEWEST: bool>(
     ring: &mut Ring,
     bins: &mut Bins,
-    id: NodeId,
+    (id, zone): (NodeId, Zone),
     mut hole: Hole,
 ) -> bool {
     let after = absorb::<NEWEST>(ring, bins, id, Side::After, &mut hole);
     let before = absorb::<NEWEST>(ring, bins, id, Side::Before, &mut hole);
-    let bin = bin_of(ring.all[id].size);
+    let bin = bin_of(ring.all[id].size, zone);
     ring.all[id].state = hole.in_bin(bin);
     bins.insert(ring.all, bin, id);
     after | before

@@ -1,22 +1,22 @@
 //! Holes changing lanes, once other streams want them.
 
-use super::{Heap, Hole, NodeId, State};
+use super::{Heap, Hole, NodeId, State, Zone};
 use crate::extent::Extent;
 use crate::fence::{Fence, LaneId};
 
 impl Heap {
-    /// Makes clean the holes of `lane` up to tick `passed`.
-    pub fn settle(&mut self, lane: LaneId, passed: u64) {
+    /// Makes clean up to `most` holes of `lane`, up to tick `passed`. Says how many.
+    pub fn settle(&mut self, lane: LaneId, passed: u64, most: usize) -> usize {
         let is_done = |hole: Hole| hole.fence.tick <= passed || hole.dirty.is_empty();
         let holes = self.holes(lane, 0);
-        let done: Vec<_> = holes
-            .filter(|&id| self[id].hole().is_some_and(is_done))
-            .collect();
+        let done = holes.filter(|&id| self[id].hole().is_some_and(is_done));
+        let done: Vec<_> = done.take(most).collect();
         // A merge removes only clean nodes, so the ids that are still to come stay good.
-        for id in done {
+        for &id in &done {
             self.withdraw(id);
             self.give(id, Hole::CLEAN);
         }
+        done.len()
     }
 
     /// Gives each hole of `lane` the fence that `renamed` makes of its own, on another lane.
@@ -47,6 +47,20 @@ impl Heap {
         }
     }
 
+    /// The clean top of a range for large blocks, if `claimed` was cut from one.
+    pub fn clean_top_after(&self, claimed: NodeId) -> Option<NodeId> {
+        let top = self[claimed].next;
+        let is_clean = self[top].is_open_to(LaneId::CLEAN);
+        (is_clean && self.is_top(top) && self[top].zone() == Zone::Large).then_some(top)
+    }
+
+    /// Leaves a clean hole to `lane` until that is next settled.
+    pub fn lend(&mut self, id: NodeId, lane: LaneId) {
+        self.withdraw(id);
+        let (fence, dirty) = (Fence { lane, tick: 0 }, Extent::EMPTY);
+        self.give(id, Hole { fence, dirty });
+    }
+
     /// Cuts the clean ends off a hole, and leaves them to everybody.
     pub fn shed(&mut self, id: NodeId) {
         let hole = self[id].hole().expect("a hole");
@@ -58,7 +72,7 @@ impl Heap {
     fn keep_only(&mut self, id: NodeId, parts: impl Iterator<Item = (Extent, u64)>) {
         let lane = self.withdraw(id).fence.lane;
         // Set aside for now, so that no piece merges with what is still to be cut.
-        self.nodes[id].state = State::SetAside;
+        self.nodes[id].state = State::SetAside(self[id].zone());
         for (dirty, tick) in parts {
             if dirty.start > self[id].start {
                 let gap = self.split_front(id, dirty.start);
@@ -87,22 +101,28 @@ impl Heap {
         };
         self.nodes[id].start = end;
         self.nodes[id].size -= front.size();
-        self.add_before(id, front, State::SetAside)
+        self.add_before(id, front, State::SetAside(self[id].zone()))
     }
 
-    /// Lets each hole of `lane` swallow the clean holes that have appeared beside it, if any has.
-    pub fn gather(&mut self, lane: LaneId) -> bool {
-        if lane == LaneId::CLEAN || self.bins[0].is_empty() {
-            return false;
+    /// Lets up to `most` holes of `lane` swallow the clean holes that have appeared beside them.
+    /// Holes of less than `least` may be passed over. Says how many did.
+    pub fn gather(&mut self, lane: LaneId, least: u64, most: usize) -> usize {
+        if !lane.has_a_user() {
+            return 0;
         }
+        // Either kind's holes lead to all such pairs, so the search ends with the fewer.
+        let pairs = self
+            .holes(lane, least)
+            .zip(self.holes(LaneId::CLEAN, least));
         let beside_clean = |&id: &NodeId| {
-            let neighbours = [self[id].prev, self[id].next];
-            neighbours
-                .iter()
-                .any(|&n| self[n].is_open_to(LaneId::CLEAN))
+            let is_clean = |id: NodeId| self[id].is_open_to(LaneId::CLEAN);
+            self[id].hole().is_some_and(|hole| hole.fence.lane == lane)
+                && (is_clean(self[id].prev) || is_clean(self[id].next))
         };
-        let growing = self.holes(lane, 0).filter(beside_clean);
+        let nearby = pairs.flat_map(|(own, clean)| [own, self[clean].prev, self[clean].next]);
+        let growing = nearby.filter(beside_clean).take(most);
         let mut growing: Vec<_> = growing.map(|id| (self[id].start, id)).collect();
+        let count = growing.len();
         // From the lowest up, so that a hole that an earlier one swallowed is known by its address.
         growing.sort_unstable();
         let mut last = (NodeId::NONE, Extent::EMPTY);
@@ -111,6 +131,6 @@ impl Heap {
             self.merge_again(id);
             last = (id, self[id].extent());
         }
-        last.0 != NodeId::NONE
+        count
     }
 }

@@ -11,22 +11,28 @@
 #![forbid(unsafe_code)]
 
 mod bins;
+mod copy;
 mod holes;
 mod lanes;
 mod node;
 mod table;
 #[cfg(test)]
 mod tests;
+mod zone;
 
 use std::collections::BTreeMap;
 use std::ops::Index;
 
 use bins::{Bins, bin_of};
+pub use copy::HeapCopy;
+use copy::Watchers;
 use holes::{cut_front, merge};
 pub use node::{Block, Hole, Node, NodeId, State};
 use node::{Nodes, Side};
 pub use table::Found;
 use table::Table;
+pub use zone::Zone;
+use zone::Zoning;
 
 use crate::extent::Extent;
 use crate::fence::{Fence, LaneId};
@@ -38,6 +44,10 @@ pub struct Heap {
     table: Table,
     /// The edge node of each range, whose extent is the range's.
     ranges: BTreeMap<u64, NodeId>,
+    zoning: Zoning,
+    watchers: Watchers,
+    /// A hole from this bin up is taken to be the top of a range.
+    vast: u16,
 }
 
 impl Index<NodeId> for Heap {
@@ -50,48 +60,60 @@ impl Index<NodeId> for Heap {
 }
 
 impl Heap {
-    pub fn new() -> Self {
+    /// The pool will hold at most `capacity`.
+    pub fn new(capacity: u64) -> Self {
         Self {
             nodes: Nodes::new(),
             bins: vec![Bins::new()],
             table: Table::new(),
             ranges: BTreeMap::new(),
+            zoning: Zoning::new(capacity),
+            watchers: Watchers::new(),
+            vast: bin_of((capacity / 4).max(1 << 30), Zone::Large),
         }
     }
 
     /// Adds addresses that no block may straddle the ends of. Returns their one clean hole.
-    pub fn add_range(&mut self, range: Extent) -> NodeId {
+    pub fn add_range(&mut self, range: Extent, zone: Zone) -> NodeId {
         self.nodes[NodeId::NONE].prev = NodeId::NONE;
-        let edge = self.add_before(NodeId::NONE, range, State::Edge);
+        let edge = self.add_before(NodeId::NONE, range, State::Edge(zone));
         (self.nodes[edge].prev, self.nodes[edge].next) = (edge, edge);
         self.ranges.insert(range.start, edge);
-        let hole = self.add_before(edge, range, State::SetAside);
+        let hole = self.add_before(edge, range, State::SetAside(zone));
         self.enter(hole, Hole::CLEAN);
         hole
     }
 
     /// `hole` must be all of its range.
-    pub fn remove_range(&mut self, hole: NodeId) -> Extent {
+    pub fn remove_range(&mut self, hole: NodeId) -> (Extent, Zone) {
         let edge = self.nodes[hole].next;
         assert!(edge == self.nodes[hole].prev, "the range is in use");
         self.withdraw(hole);
         self.nodes.ring().remove(hole);
-        let range = self.nodes[edge].extent();
+        let (range, zone) = (self.nodes[edge].extent(), self.nodes[edge].zone());
         self.ranges.remove(&range.start);
         (self.nodes[edge].prev, self.nodes[edge].next) = (NodeId::NONE, NodeId::NONE);
         self.nodes.ring().remove(edge);
-        range
+        (range, zone)
     }
 
-    /// The smallest hole of at least `size` that is clean or `user`'s, and of equals the lowest.
+    /// The zone's smallest hole of at least `size` that is clean or `user`'s, and of equals the
+    /// lowest.
     #[inline]
-    pub fn best_fit(&self, size: u64, user: LaneId) -> Option<NodeId> {
-        let fit = |lane: LaneId| Some(self.bins.get(lane.index())?.best_fit(&self.nodes, size)?.0);
+    pub fn best_fit(&self, size: u64, zone: Zone, user: LaneId) -> Option<NodeId> {
+        let fit = |lane: LaneId| {
+            let bins = self.bins.get(lane.index())?;
+            Some(bins.best_fit(&self.nodes, size, zone)?.0)
+        };
         let own = fit(user);
         if user == LaneId::CLEAN || self.bins[0].is_empty() {
             return own;
         }
         match (own, fit(LaneId::CLEAN)) {
+            // Of two tops, the pages are more likely under the one that the lane has been using.
+            (Some(own), Some(clean)) if self.is_open_top(own) && self.is_open_top(clean) => {
+                Some(own)
+            }
             (Some(own), Some(clean)) if self[clean].key() < self[own].key() => Some(clean),
             (own, clean) => own.or(clean),
         }
@@ -105,18 +127,34 @@ impl Heap {
         size: u64,
         user: LaneId,
         block: Block,
-        is_ready: impl FnOnce(Extent) -> bool,
+        is_ready: impl FnOnce(Extent, Zone) -> bool,
     ) -> Option<u64> {
-        let (hole, bin) = self.bins.get(user.index())?.best_fit(&self.nodes, size)?;
-        if self.bins[0].may_hold(size, bin) && user != LaneId::CLEAN {
-            return None;
-        }
+        let (own, mut zone) = (self.bins.get(user.index())?, self.zoning.zone_for(size));
+        let (hole, bin) = loop {
+            let (hole, bin) = own.best_fit(&self.nodes, size, zone)?;
+            if self.bins[0].may_hold(bin_of(size, zone), bin.min(self.vast))
+                && user != LaneId::CLEAN
+            {
+                return None;
+            }
+            if !self.zoning.would_lie_alone(size, hole, &self.nodes) {
+                break (hole, bin);
+            }
+            zone = Zone::Small;
+        };
         let (bins, mut ring) = (&mut self.bins[user.index()], self.nodes.ring());
         let start = ring.all[hole].start;
-        if !(ring.has_spare() && self.table.has_spare() && is_ready(Extent::at(start, size))) {
+        if !(ring.has_spare() && self.table.has_spare() && is_ready(Extent::at(start, size), zone))
+        {
             return None;
         }
-        let id = cut_front(&mut ring, bins, bin, hole, size, State::Live(block));
+        let id = cut_front(
+            &mut ring,
+            bins,
+            (hole, bin, zone),
+            size,
+            State::Live(zone, block),
+        );
         self.table.insert(ring.all, id, start);
         Some(start)
     }
@@ -138,7 +176,7 @@ impl Heap {
     /// Makes a claimed node a live block.
     pub fn commit(&mut self, claimed: NodeId, block: Block) {
         self.table.reserve(&mut self.nodes);
-        self.nodes[claimed].state = State::Live(block);
+        self.set_block(claimed, block);
         let start = self.nodes[claimed].start;
         self.table.insert(&mut self.nodes, claimed, start);
     }
@@ -149,14 +187,16 @@ impl Heap {
     }
 
     pub fn set_block(&mut self, live: NodeId, block: Block) {
-        self.nodes[live].state = State::Live(block);
+        self.nodes[live].state = State::Live(self.nodes[live].zone(), block);
+        self.touch(live);
     }
 
     /// Ends a block's life, but keeps its addresses back until `give`.
     #[inline(always)]
     pub fn set_aside(&mut self, found: Found) -> NodeId {
         self.table.remove(&mut self.nodes, found);
-        self.nodes[found.id].state = State::SetAside;
+        self.nodes[found.id].state = State::SetAside(self.nodes[found.id].zone());
+        self.touch(found.id);
         found.id
     }
 
@@ -170,15 +210,15 @@ impl Heap {
     #[inline]
     pub fn give(&mut self, aside: NodeId, hole: Hole) -> NodeId {
         let lane = hole.fence.lane;
-        if lane.index() >= self.bins.len() || (lane != LaneId::CLEAN && !self.bins[0].is_empty()) {
-            self.swallow_clean(aside, lane);
+        if lane.index() >= self.bins.len() {
+            self.bins.resize_with(lane.index() + 1, Bins::new);
         }
-        merge::<false>(
-            &mut self.nodes.ring(),
-            &mut self.bins[lane.index()],
-            aside,
-            hole,
-        );
+        if lane.has_a_user() && !self.bins[0].is_empty() {
+            self.swallow_clean(aside);
+        }
+        let (zone, bins) = (self.nodes[aside].zone(), &mut self.bins[lane.index()]);
+        merge::<false>(&mut self.nodes.ring(), bins, (aside, zone), hole);
+        self.touch(aside);
         aside
     }
 
@@ -192,11 +232,14 @@ impl Heap {
     ) -> Option<Block> {
         let mut ring = self.nodes.ring();
         let found = self.table.find(ring.all, address)?;
-        let (block, extent) = (ring.all[found.id].block()?, ring.all[found.id].extent());
+        let State::Live(zone, block) = ring.all[found.id].state else {
+            return None;
+        };
+        let extent = ring.all[found.id].extent();
         let hole = Hole::freed(extent, admit(block, extent, self.bins.len())?);
         let bins = &mut self.bins[hole.fence.lane.index()];
         self.table.remove(ring.all, found);
-        if merge::<true>(&mut ring, bins, found.id, hole) {
+        if merge::<true>(&mut ring, bins, (found.id, zone), hole) {
             self.merge_again(found.id);
         }
         Some(block)
@@ -209,12 +252,9 @@ impl Heap {
         self.give(id, hole);
     }
 
-    /// Adds the clean holes beside a set-aside node to it, and sees to it that `lane` has bins.
-    #[inline(never)]
-    fn swallow_clean(&mut self, aside: NodeId, lane: LaneId) {
-        if lane.index() >= self.bins.len() {
-            self.bins.resize_with(lane.index() + 1, Bins::new);
-        }
+    /// Adds the clean holes beside a set-aside node to it.
+    #[inline]
+    fn swallow_clean(&mut self, aside: NodeId) {
         let mut ring = self.nodes.ring();
         for side in [Side::After, Side::Before] {
             let neighbour = ring.all[aside].neighbour(side);
@@ -237,8 +277,17 @@ impl Heap {
         let State::Hole { bin, lane, .. } = self.nodes[id].state else {
             unreachable!("only holes are cut")
         };
-        let bins = &mut self.bins[lane.index()];
-        cut_front(&mut self.nodes.ring(), bins, bin, id, size, State::SetAside)
+        let (zone, bins) = (self.nodes[id].zone(), &mut self.bins[lane.index()]);
+        let mut ring = self.nodes.ring();
+        let front = cut_front(
+            &mut ring,
+            bins,
+            (id, bin, zone),
+            size,
+            State::SetAside(zone),
+        );
+        self.touch(front);
+        front
     }
 
     fn add_before(&mut self, next: NodeId, extent: Extent, state: State) -> NodeId {
@@ -248,9 +297,10 @@ impl Heap {
 
     /// Makes the node a hole, and puts it into the bins that its lane already has.
     fn enter(&mut self, id: NodeId, hole: Hole) {
-        let bin = bin_of(self[id].size);
+        let bin = bin_of(self[id].size, self[id].zone());
         self.nodes[id].state = hole.in_bin(bin);
         self.bins[hole.fence.lane.index()].insert(&mut self.nodes, bin, id);
+        self.touch(id);
     }
 
     /// Takes a hole out of its bins. The caller gives the node its next state.
@@ -276,15 +326,21 @@ impl Heap {
         self.bins.shrink_to_fit();
     }
 
-    /// The holes of one lane that have at least `size`, from the largest down.
-    pub fn holes(&self, lane: LaneId, size: u64) -> impl Iterator<Item = NodeId> {
+    /// The holes of one lane and zone that have at least `size`, from the largest down.
+    pub fn holes_in(&self, zone: Zone, lane: LaneId, size: u64) -> impl Iterator<Item = NodeId> {
         let bins = self.bins.get(lane.index()).into_iter();
-        bins.flat_map(move |bins| bins.descending(&self.nodes, size))
+        bins.flat_map(move |bins| bins.descending(&self.nodes, size, zone))
+    }
+
+    /// The same, of both zones.
+    pub fn holes(&self, lane: LaneId, size: u64) -> impl Iterator<Item = NodeId> {
+        let zones = [Zone::Large, Zone::Small].into_iter();
+        zones.flat_map(move |zone| self.holes_in(zone, lane, size))
     }
 
     /// The holes of every lane that have at least `size`.
     pub fn all_holes(&self, size: u64) -> impl Iterator<Item = NodeId> {
-        (self.bins.iter()).flat_map(move |bins| bins.descending(&self.nodes, size))
+        (0..self.bins.len() as u32).flat_map(move |lane| self.holes(LaneId(lane), size))
     }
 
     /// Each range, by address, with its nodes, by address.
@@ -299,6 +355,19 @@ impl Heap {
     /// The last node of each range.
     pub fn tops(&self) -> impl Iterator<Item = NodeId> {
         self.ranges.values().map(|&edge| self.nodes[edge].prev)
+    }
+
+    /// The most blocks and holes that there have ever been.
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    fn is_open_top(&self, id: NodeId) -> bool {
+        self.is_top(id) && bin_of(self[id].size, self[id].zone()) >= self.vast
+    }
+
+    pub fn is_top(&self, id: NodeId) -> bool {
+        matches!(self[self[id].next].state, State::Edge(_))
     }
 
     pub fn is_whole_range(&self, id: NodeId) -> bool {

@@ -2,6 +2,8 @@
 
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 
+use super::bins::zone_of;
+use super::zone::Zone;
 use crate::extent::Extent;
 use crate::fence::{Fence, LaneId, OwnerId};
 
@@ -13,7 +15,7 @@ impl NodeId {
 }
 
 /// What the pool keeps with a live block. The three keys are 0 where it has no such thing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Block {
     pub requested: u64,
     pub tag: u32,
@@ -67,11 +69,11 @@ pub enum State {
         tick: u64,
         dirty: Extent,
     },
-    Live(Block),
+    Live(Zone, Block),
     /// Neither live nor free: claimed by a request in progress, or freed and waiting for fences.
-    SetAside,
+    SetAside(Zone),
     /// The head of a range's ring, or an unused node.
-    Edge,
+    Edge(Zone),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,7 +103,7 @@ impl Node {
         prev: NodeId::NONE,
         next: NodeId::NONE,
         child: [NodeId::NONE; 2],
-        state: State::Edge,
+        state: State::Edge(Zone::Large),
     };
 
     #[inline]
@@ -112,6 +114,14 @@ impl Node {
     #[inline]
     pub fn state(&self) -> State {
         self.state
+    }
+
+    #[inline(always)]
+    pub fn zone(&self) -> Zone {
+        match self.state {
+            State::Hole { bin, .. } => zone_of(bin),
+            State::Live(zone, _) | State::SetAside(zone) | State::Edge(zone) => zone,
+        }
     }
 
     #[inline]
@@ -130,7 +140,7 @@ impl Node {
     #[inline]
     pub fn block(&self) -> Option<Block> {
         match self.state {
-            State::Live(block) => Some(block),
+            State::Live(_, block) => Some(block),
             _ => None,
         }
     }
@@ -145,7 +155,7 @@ impl Node {
 
     /// Whether this is a hole that `user` may take.
     #[inline]
-    pub(super) fn is_open_to(&self, user: LaneId) -> bool {
+    pub fn is_open_to(&self, user: LaneId) -> bool {
         matches!(self.state, State::Hole { lane, .. } if lane == user || lane == LaneId::CLEAN)
     }
 

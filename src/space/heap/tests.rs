@@ -25,16 +25,16 @@ impl Heap {
                         bin, lane, dirty, ..
                     } => {
                         holes += 1;
-                        assert_eq!(bin, bin_of(node.size));
+                        assert_eq!(bin, bin_of(node.size, node.zone()));
                         assert!(dirty == Extent::EMPTY || dirty == dirty.overlap(node.extent()));
                         assert!(lane != LaneId::CLEAN || dirty == Extent::EMPTY);
                     }
-                    State::Live(_) => {
+                    State::Live(..) => {
                         live += 1;
                         assert_eq!(self.find(node.start).map(|found| found.id), Some(id));
                     }
-                    State::SetAside => {}
-                    State::Edge => panic!("an edge inside a range"),
+                    State::SetAside(_) => {}
+                    State::Edge(_) => panic!("an edge inside a range"),
                 }
             }
             assert_eq!(at, range.end);
@@ -44,7 +44,7 @@ impl Heap {
         assert_eq!(self.all_holes(0).count(), holes);
         for (lane, bins) in self.bins.iter().enumerate() {
             bins.validate(&self.nodes);
-            for id in bins.descending(&self.nodes, 0) {
+            for id in self.holes(LaneId(lane as u32), 0) {
                 assert_eq!(self[id].hole().map(|h| h.fence.lane.index()), Some(lane));
             }
         }
@@ -68,7 +68,7 @@ enum Cell {
 
 struct Model {
     cells: Vec<Cell>,
-    passed: [u64; 4],
+    passed: [u64; 5],
 }
 
 impl Model {
@@ -117,21 +117,23 @@ fn play(seed: u64, lanes: u32, largest: u64) {
     let range = Extent::at(BASE, 2000 * ALIGNMENT);
     let mut model = Model {
         cells: vec![Cell::Free(Fence::PASSED); 2000],
-        passed: [0; 4],
+        passed: [0; 5],
     };
-    let (mut heap, mut live) = (Heap::new(), Vec::new());
-    heap.add_range(range);
+    let (mut heap, mut live) = (Heap::new(0), Vec::new());
+    heap.add_range(range, Zone::Large);
+    let mut copy = HeapCopy::default();
     for tick in 1..1500 {
-        let lane = LaneId(random.u32(1..=lanes));
+        let lane = LaneId(random.u32(2..2 + lanes));
         let size = random.u64(1..=largest) * ALIGNMENT;
         match random.u32(0..if lanes == 1 { 18 } else { 22 }) {
             0..10 => {
-                let hole = heap.best_fit(size, lane);
+                let hole = heap.place_for(size, lane);
                 let start = hole.map(|id| heap[id].start);
                 assert!(lanes > 1 || start == model.best_fit(size), "seed {seed}");
                 let Some(hole) = hole else { continue };
                 let (extent, passed) = (Extent::at(heap[hole].start, size), model.passed);
-                match heap.try_take(size, lane, Block::default(), |_| random.bool()) {
+                let is_warm = random.bool() && !heap.is_being_copied();
+                match heap.try_take(size, lane, Block::default(), |_, _| is_warm) {
                     Some(start) => assert_eq!(start, extent.start, "seed {seed}"),
                     None => _ = take(&mut heap, hole, size),
                 }
@@ -148,8 +150,8 @@ fn play(seed: u64, lanes: u32, largest: u64) {
             10..17 if !live.is_empty() => {
                 let extent = live.swap_remove(random.usize(..live.len()));
                 let fence = Fence { lane, tick };
-                let admit =
-                    |_, _, lanes| (random.bool().then_some(fence)).filter(|_| lane.index() < lanes);
+                let is_warm = random.bool() && !heap.is_being_copied();
+                let admit = |_, _, lanes| is_warm.then_some(fence).filter(|_| lane.index() < lanes);
                 if heap.try_free(extent.start, admit).is_none() {
                     let aside = heap.set_aside(heap.find(extent.start).unwrap());
                     heap.free(aside, fence);
@@ -158,7 +160,7 @@ fn play(seed: u64, lanes: u32, largest: u64) {
                 assert!(heap.find(extent.start).is_none());
             }
             17 => {
-                let Some(hole) = heap.best_fit(size, lane) else {
+                let Some(hole) = heap.place_for(size, lane) else {
                     continue;
                 };
                 let (claimed, undo) =
@@ -170,7 +172,7 @@ fn play(seed: u64, lanes: u32, largest: u64) {
                 let passed = &mut model.passed[lane.index()];
                 *passed = random.u64(*passed..tick);
                 let passed = *passed;
-                heap.settle(lane, passed);
+                heap.settle(lane, passed, usize::MAX);
                 if random.bool() {
                     heap.narrow(lane, &model.unfinished(lane));
                     for id in heap.holes(lane, 0) {
@@ -188,7 +190,7 @@ fn play(seed: u64, lanes: u32, largest: u64) {
             }
             21 => {
                 heap.drop_unused_bins();
-                heap.gather(lane);
+                heap.gather(lane, 0, usize::MAX);
                 for id in heap.holes(lane, 0) {
                     assert!(
                         ![heap[id].prev, heap[id].next]
@@ -200,16 +202,28 @@ fn play(seed: u64, lanes: u32, largest: u64) {
             _ => {}
         }
         heap.validate();
+        if (heap.is_being_copied() || random.u8(..64) == 0) && heap.copy_some(&mut copy, 4) {
+            let seen = |id, node: &Node| (id, node.extent(), node.state());
+            let real = heap
+                .ranges()
+                .flat_map(|(_, ids)| ids)
+                .map(|id| seen(id, &heap[id]));
+            assert!(
+                real.eq(copy.nodes().map(|(id, node)| seen(id, node))),
+                "seed {seed}"
+            );
+            copy = HeapCopy::default();
+        }
     }
     for extent in live {
         let aside = heap.set_aside(heap.find(extent.start).unwrap());
         heap.free(aside, Fence::PASSED);
     }
-    (1..=lanes).for_each(|lane| heap.settle(LaneId(lane), u64::MAX));
+    (2..2 + lanes).for_each(|lane| _ = heap.settle(LaneId(lane), u64::MAX, usize::MAX));
     let whole = heap
-        .best_fit(range.size(), LaneId::CLEAN)
+        .place_for(range.size(), LaneId::CLEAN)
         .expect("everything merges again");
-    assert_eq!(heap.remove_range(whole), range);
+    assert_eq!(heap.remove_range(whole).0, range);
     heap.validate();
 }
 
@@ -225,10 +239,10 @@ fn no_stream_gets_what_another_may_still_touch() {
 
 #[test]
 fn a_crowded_bin_still_gives_the_best_fit() {
-    let (mut heap, mut random) = (Heap::new(), fastrand::Rng::with_seed(1));
-    heap.add_range(Extent::at(BASE, 1 << 44));
+    let (mut heap, mut random) = (Heap::new(0), fastrand::Rng::with_seed(1));
+    heap.add_range(Extent::at(BASE, 1 << 44), Zone::Large);
     let mut take = |size| {
-        let hole = heap.best_fit(size, LaneId::CLEAN).unwrap();
+        let hole = heap.place_for(size, LaneId::CLEAN).unwrap();
         take(&mut heap, hole, size)
     };
     let size = |units: u64| (1 << 30) + units * ALIGNMENT;
@@ -250,7 +264,7 @@ fn a_crowded_bin_still_gives_the_best_fit() {
             .find(|extent| extent.size() >= wanted)
             .copied();
         assert_eq!(
-            heap.best_fit(wanted, LaneId::CLEAN)
+            heap.place_for(wanted, LaneId::CLEAN)
                 .map(|id| heap[id].extent()),
             best
         );

@@ -35,12 +35,12 @@ use std::collections::VecDeque;
 use by_handle::ByHandle;
 use contexts::{Driver, Null};
 pub use cuda::CudaStreams;
-pub use driver::{Barrier, Stream, Streams};
+pub use driver::{Barrier, Event, Stream, Streams};
 pub use identity::Identity;
 use lane::{Lane, LaneKind, Spares};
 use legacy::Legacy;
 use owners::Owners;
-pub use progress::{Wait, Waits};
+pub use progress::{Progress, Wait, Waits};
 use returns::Returns;
 pub use streams::{Fences, Origin, User};
 
@@ -50,8 +50,8 @@ use crate::extent::Extent;
 use crate::fence::{Fence, LaneId, OwnerId};
 use crate::os::threads;
 
-/// The lane of frees on no particular stream, and that of blocks whose owners are gone.
-const ANY: LaneId = LaneId(1);
+const ANY: LaneId = LaneId::ANY;
+/// The lane of blocks whose owners are gone.
 const ORPHANS: LaneId = LaneId(2);
 
 /// What a request's caller relies on, and promises.
@@ -110,7 +110,7 @@ impl Order {
             host_writes: false,
             dies_at_reset: false,
             stays_on_stream: false,
-            clock: 0,
+            clock: 1,
             lanes: vec![Lane {
                 passed: u64::MAX,
                 listed: true,

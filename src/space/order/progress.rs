@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::driver::{Event, is_fatal};
+use super::driver::{Event, Stream, is_fatal};
 use super::identity::Identity;
 use super::lane::{Lane, LaneKind};
 use super::recent_frees::RecentFrees;
@@ -17,6 +17,11 @@ const EARLY_SPACING: u64 = 16;
 /// Ticks between two renewals of recent frees, and the renewals after the first that lapsed.
 const RENEWAL_SPACING: u64 = 128;
 const LEAST_PATIENCE: u32 = 64;
+/// So that the next request that wants the lane's memory finds fences that have had time to pass.
+const LEAST_RENEWALS: u32 = 16;
+
+/// A stream that has sat out so many frees is not expected to want its memory soon.
+const DORMANT_TICKS: u64 = 1 << 14;
 
 /// What it takes for a fence to pass. The later ones are the harder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +37,24 @@ pub enum Wait {
     Stuck,
     /// A graph has to go. Never waited for.
     Graph,
+}
+
+/// How far one lane had come, at one moment.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    passed: u64,
+    recorded: u64,
+    unrecorded: Wait,
+}
+
+impl Progress {
+    pub fn wait(self, tick: u64) -> Wait {
+        match tick {
+            _ if tick <= self.passed => Wait::Passed,
+            _ if tick <= self.recorded => Wait::Queued,
+            _ => self.unrecorded,
+        }
+    }
 }
 
 /// The waits that some lane had, at one moment.
@@ -55,15 +78,29 @@ impl Order {
     }
 
     pub fn wait(&self, fence: Fence) -> Wait {
-        let lane = &self.lanes[fence.lane.index()];
-        match lane.kind {
-            _ if self.has_passed(fence) => Wait::Passed,
-            LaneKind::Device => Wait::AnyStream,
-            LaneKind::Graph(_) => Wait::Graph,
-            _ if lane.stuck && fence.tick > lane.recorded() => Wait::Stuck,
-            _ if fence.lane == self.legacy.lane && fence.tick > lane.recorded() => Wait::Unfenced,
-            _ => Wait::Queued,
+        self.progress(fence.lane).wait(fence.tick)
+    }
+
+    fn progress(&self, id: LaneId) -> Progress {
+        let lane = &self.lanes[id.index()];
+        let (recorded, unrecorded) = match lane.kind {
+            LaneKind::Device => (0, Wait::AnyStream),
+            LaneKind::Graph(_) => (0, Wait::Graph),
+            _ if lane.stuck => (lane.recorded(), Wait::Stuck),
+            _ if id == self.legacy.lane => (lane.recorded(), Wait::Unfenced),
+            _ => (0, Wait::Queued),
+        };
+        Progress {
+            passed: lane.passed,
+            recorded,
+            unrecorded,
         }
+    }
+
+    /// By lane.
+    pub fn all_progress(&self) -> Vec<Progress> {
+        let ids = (0..self.lanes.len() as u32).map(LaneId);
+        ids.map(|id| self.progress(id)).collect()
     }
 
     /// The wait of everything that the lane has freed.
@@ -96,6 +133,17 @@ impl Order {
         self.attached.count() + self.returns.count()
     }
 
+    /// Whether the lane is a plain stream's that has freed something lately.
+    pub fn is_in_use(&self, id: LaneId) -> bool {
+        let lane = &self.lanes[id.index()];
+        self.is_plain_stream(lane.identity) && self.clock - lane.last < DORMANT_TICKS
+    }
+
+    /// Moves the first listed lane to the end of the list.
+    pub fn pass_over(&mut self) {
+        self.listed.rotate_left(1);
+    }
+
     /// Moves the first listed lane to the end of the list, unless it has nothing left. Then a stream that
     /// may have died is forgotten, so that memory follows the streams in use.
     pub fn rotate(&mut self) {
@@ -126,6 +174,12 @@ impl Order {
         (std::mem::replace(&mut lane.settled, lane.passed) < lane.passed).then_some(lane.passed)
     }
 
+    /// The same, without taking it as told.
+    pub fn unsettled(&self, id: LaneId) -> Option<u64> {
+        let lane = &self.lanes[id.index()];
+        (lane.settled < lane.passed).then_some(lane.passed)
+    }
+
     /// What the lane freed that has not passed, in runs by address with their ticks, if that is
     /// known and has changed.
     pub fn newly_unfinished(&mut self, id: LaneId) -> Option<Vec<(Extent, u64)>> {
@@ -148,7 +202,7 @@ impl Order {
             let longer = |patience: u32| patience.saturating_mul(2).max(LEAST_PATIENCE);
             lane.patience = Some(lane.patience.map_or(0, longer));
         }
-        lane.renewals = lane.patience.unwrap_or(0);
+        lane.renewals = (lane.patience).map_or(0, |patience| patience.max(LEAST_RENEWALS));
     }
 
     /// Now and then lets a lazy lane's recent frees forget what has passed.
@@ -299,6 +353,32 @@ impl Order {
             .listed()
             .filter_map(|id| self.lanes[id.index()].marks.back());
         newest.map(|mark| mark.event.clone()).collect()
+    }
+
+    /// Events behind all the work that is known of: that of the lanes, and that of `own`.
+    pub fn events_behind_all_work(&mut self, own: Stream) -> Result<Vec<Arc<dyn Event>>> {
+        self.next_round();
+        self.poll_all(LaneId::CLEAN)?;
+        let mut events = self.queued_events();
+        if self.ignores_streams() || self.notice_reset() {
+            return Ok(events);
+        }
+        let lasting = self.lanes.iter().filter_map(|lane| match &lane.kind {
+            LaneKind::Lazy(context, stream) => Some((context.clone(), *stream)),
+            _ => None,
+        });
+        let mut streams: Vec<_> = lasting.collect();
+        if own.is_explicit() && self.driver.streams().identify(own)?.capture().is_none() {
+            streams.push((self.meet(own, false)?, own));
+        }
+        for (context, stream) in streams {
+            if context.check_alive().is_ok() && context.is_idle(stream, true)? == Some(false) {
+                let event = context.new_event()?;
+                event.record(stream)?;
+                events.push(event);
+            }
+        }
+        Ok(events)
     }
 
     pub fn expects(&self, wait: Wait) -> bool {

@@ -297,6 +297,26 @@ impl Order {
         Ok(lane)
     }
 
+    /// Whether `user` is one stream, outside any capture, that reuses its own frees.
+    pub fn is_plain_stream(&self, user: Identity) -> bool {
+        match user {
+            Identity::Owner(owner) => self.owners.plain_lane(owner).is_some(),
+            _ => matches!(user, Identity::Legacy | Identity::Stream(_)),
+        }
+    }
+
+    /// The lane of a plain stream, which is about to be given a clean hole.
+    pub fn lane_to_lend_to(&mut self, stream: Stream, user: Identity) -> Option<LaneId> {
+        self.is_plain_stream(user).then_some(())?;
+        // A failure loses nothing: the hole stays everybody's.
+        let id = self.stream_lane(stream, user).ok()?;
+        let lane = &mut self.lanes[id.index()];
+        // So that the lane is settled, which takes the hole back, before it can be retired.
+        lane.settled = lane.settled.min(lane.passed - 1);
+        self.list(id);
+        Some(id)
+    }
+
     /// Whether both fences are of the same capture.
     pub fn same_capture(&self, a: Fence, b: Fence) -> bool {
         let capture = |fence: Fence| self.lanes[fence.lane.index()].identity.capture();

@@ -8,22 +8,32 @@
 //! Invariants, checked by `validate`:
 //! - a mapping is aligned to its size within its region, and mappings never overlap;
 //! - a granule is ready exactly when it is the home of a page that is not idle;
+//! - the idle pages are those in the queues;
 //! - a page without a home is idle, and its fence has passed.
 #![forbid(unsafe_code)]
 
+mod idle;
 mod plan;
 mod region;
+mod spares;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
+use idle::IdlePages;
 pub use plan::{Plan, Step, Supply};
 use region::Region;
 use slab::Slab;
 
-use crate::extent::Extent;
-use crate::fence::Fence;
+use crate::extent::{Extent, GRANULE};
+use crate::fence::{Fence, LaneId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Runs of ready addresses that are remembered, and the lookups that miss before one is replaced.
+const WARM_RUNS: usize = 16;
+const MISSES_PER_RUN: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PageId(u32);
 
 /// A page that no block lies in.
@@ -65,10 +75,13 @@ pub struct Pages {
     /// By address.
     regions: Vec<Region>,
     pages: Slab<Page>,
-    /// Addresses known to be ready, so that most requests need not look at the regions.
-    warm: Extent,
+    idle: IdlePages,
+    /// Addresses known to be ready, so that most requests need not look at the regions. Each lane
+    /// and zone tends to keep to one run.
+    warm: [Extent; WARM_RUNS],
+    misses: u32,
     /// Mappings that have not been granted access.
-    inaccessible: Vec<u64>,
+    inaccessible: BTreeSet<u64>,
     /// A plan is being carried out. It counts on aliases and homeless pages staying as they are.
     planned: bool,
 }
@@ -78,8 +91,10 @@ impl Pages {
         Self {
             regions: Vec::new(),
             pages: Slab::new(),
-            warm: Extent::EMPTY,
-            inaccessible: Vec::new(),
+            idle: IdlePages::default(),
+            warm: [Extent::EMPTY; WARM_RUNS],
+            misses: 0,
+            inaccessible: BTreeSet::new(),
             planned: false,
         }
     }
@@ -87,7 +102,7 @@ impl Pages {
     /// For memory that comes with its addresses: there are no pages, and everything is ready.
     pub fn always_ready() -> Self {
         Self {
-            warm: Extent::at(0, u64::MAX),
+            warm: [Extent::at(0, u64::MAX); WARM_RUNS],
             ..Self::new()
         }
     }
@@ -136,7 +151,13 @@ impl Pages {
             return None;
         }
         let region = self.region(extent.start);
-        let (id, address) = region.first_page(extent)?;
+        let (id, address) = region.pages_in(extent).next()?;
+        Some((id, region.slot(address, self.page(id).size)))
+    }
+
+    fn last_mapping(&self, extent: Extent) -> Option<(PageId, Extent)> {
+        let region = (!extent.is_empty()).then(|| self.region(extent.start))?;
+        let (id, address) = region.pages_in(extent).next_back()?;
         Some((id, region.slot(address, self.page(id).size)))
     }
 
@@ -151,13 +172,27 @@ impl Pages {
     }
 
     /// Whether a block may be put at `extent` with nothing else done.
-    #[inline(always)]
+    #[inline]
     pub fn is_ready(&self, extent: Extent) -> bool {
-        self.warm.covers(extent) || self.is_ready_in_region(extent)
+        self.warm[0].covers(extent) || self.region(extent.start).is_ready(extent)
     }
 
-    fn is_ready_in_region(&self, extent: Extent) -> bool {
-        self.region(extent.start).is_ready(extent)
+    /// The same, and quicker for a lane that keeps asking.
+    #[inline(always)]
+    pub fn is_ready_for(&mut self, extent: Extent, lane: LaneId, is_small: bool) -> bool {
+        let slot = (2 * lane.index() + usize::from(is_small)) % WARM_RUNS;
+        self.warm[slot].covers(extent) || self.is_ready_elsewhere(extent, slot)
+    }
+
+    #[inline(never)]
+    fn is_ready_elsewhere(&mut self, extent: Extent, slot: usize) -> bool {
+        let region = &self.regions[self.region_index(extent.start)];
+        let is_ready = region.is_ready(extent);
+        self.misses += u32::from(is_ready);
+        if self.misses == MISSES_PER_RUN {
+            (self.warm[slot], self.misses) = (region.ready_run(extent.start), 0);
+        }
+        is_ready
     }
 
     /// Makes `extent` ready without the driver, from idle pages that are at home there or have an
@@ -203,20 +238,16 @@ impl Pages {
     }
 
     fn serve_at(&mut self, id: PageId, mapping: Extent) {
-        let page = self.page_mut(id);
+        let page = &mut self.pages[id.0 as usize];
         if page.idle.take().is_none() {
             return;
         }
+        self.idle.remove(id, page.size);
         if page.home != Some(mapping.start) {
             page.aliases.retain(|&alias| alias != mapping.start);
             page.aliases.extend(page.home.replace(mapping.start));
         }
         self.region_mut(mapping.start).set_ready(mapping, true);
-        if self.warm.is_empty() {
-            self.warm = mapping;
-        } else if self.warm.end == mapping.start {
-            self.warm.end = self.region(mapping.start).ready_until(mapping.end);
-        }
     }
 
     /// Marks idle the pages that touch `changed` and lie wholly in `hole`. Says if there were any.
@@ -226,20 +257,24 @@ impl Pages {
         changed: Extent,
         idle: impl Fn(Extent) -> Idle,
     ) -> bool {
-        let (mut rest, mut any) = (changed, false);
-        while let Some((id, mapping)) = self.first_mapping(rest) {
-            rest.start = mapping.end;
-            let page = self.page_mut(id);
+        let (mut rest, mut marked) = (changed, Extent::EMPTY);
+        // The highest goes first, since best fit comes back to low addresses soonest.
+        while let Some((id, mapping)) = self.last_mapping(rest) {
+            rest.end = mapping.start;
+            let page = &mut self.pages[id.0 as usize];
             if page.idle.is_none() && page.home == Some(mapping.start) && hole.covers(mapping) {
                 page.idle = Some(idle(mapping));
+                self.idle.push(id, page.size);
                 self.region_mut(mapping.start).set_ready(mapping, false);
-                if self.warm.covers(mapping) {
-                    self.warm.end = mapping.start;
-                }
-                any = true;
+                marked = marked.hull(mapping);
             }
         }
-        any
+        for run in self.warm.iter_mut().filter(|_| !marked.is_empty()) {
+            if !run.overlap(marked).is_empty() {
+                run.end = marked.start;
+            }
+        }
+        !marked.is_empty()
     }
 
     /// Whether `extent` lies on pages that are at home there and could not serve anywhere else. At
@@ -255,25 +290,33 @@ impl Pages {
         }) && covered >= inside.end
     }
 
-    /// The bytes of the pages that `plan` and `plan_release` could use.
-    pub fn movable_bytes(&self, passed: impl Fn(Fence) -> bool) -> u64 {
-        let pages = self.pages.iter().map(|(_, page)| page);
-        pages
-            .filter(|page| page.can_move(&passed))
-            .map(|page| page.size)
-            .sum()
+    /// The bytes of the pages that `plan` and `plan_release` could use, counted until `enough`.
+    pub fn movable_bytes(&self, enough: u64, passed: impl Fn(Fence) -> bool) -> u64 {
+        let idle = (self.idle.by_size().rev()).flat_map(|(_, queue)| queue);
+        let mut total = 0;
+        for page in idle.map(|id| self.page(id)) {
+            if total >= enough {
+                break;
+            }
+            total += u64::from(page.can_move(&passed)) * page.size;
+        }
+        total
     }
 
-    /// Every page's home, by address, and whether it is idle there.
+    /// No page has ever been larger.
+    pub fn largest_size(&self) -> u64 {
+        self.idle.largest_size()
+    }
+
+    /// As many of those as can make a difference to an extent of `size`.
+    pub fn movable_for(&self, size: u64, passed: impl Fn(Fence) -> bool) -> u64 {
+        self.movable_bytes(size + 4 * self.idle.largest_size().max(GRANULE), passed)
+    }
+
+    /// Every page's home, and whether it is idle there.
     pub fn homes(&self) -> Vec<(Extent, Option<Idle>)> {
         let home = |page: &Page| Some((Extent::at(page.home?, page.size), page.idle));
-        let mut homes: Vec<_> = self
-            .pages
-            .iter()
-            .filter_map(|(_, page)| home(page))
-            .collect();
-        homes.sort_unstable_by_key(|(extent, _)| *extent);
-        homes
+        (self.pages.iter().filter_map(|(_, page)| home(page))).collect()
     }
 
     /// Where, in `extent`, each run of pages that are at home there begins.
@@ -316,24 +359,32 @@ impl Pages {
     }
 
     pub fn created(&mut self, handle: u64, size: u64) -> PageId {
-        let (fence, since) = (Fence::PASSED, 0);
-        PageId(self.pages.insert(Page {
+        let idle = Idle {
+            fence: Fence::PASSED,
+            since: 0,
+        };
+        let id = PageId(self.pages.insert(Page {
             handle,
             size,
             home: None,
             aliases: Vec::new(),
-            idle: Some(Idle { fence, since }),
-        }) as u32)
+            idle: Some(idle),
+        }) as u32);
+        self.idle.admit(id, size);
+        self.idle.push(id, size);
+        id
     }
 
     pub fn mapped(&mut self, id: PageId, mapping: Extent) {
         self.page_mut(id).aliases.push(mapping.start);
         self.region_mut(mapping.start).set_page(mapping, Some(id));
-        self.inaccessible.push(mapping.start);
+        self.inaccessible.insert(mapping.start);
     }
 
     pub fn granted(&mut self, run: Extent) {
-        (self.inaccessible).retain(|start| !(run.start..run.end).contains(start));
+        while let Some(&start) = self.inaccessible.range(run.start..run.end).next() {
+            self.inaccessible.remove(&start);
+        }
     }
 
     pub fn unmapped(&mut self, run: Extent) {
@@ -349,6 +400,7 @@ impl Pages {
     }
 
     pub fn released(&mut self, id: PageId) {
-        self.pages.remove(id.0 as usize);
+        let page = self.pages.remove(id.0 as usize);
+        self.idle.remove(id, page.size);
     }
 }

@@ -2,9 +2,14 @@
 
 use std::cmp::Reverse;
 
+use super::spares::Spares;
 use super::{PageId, Pages};
+use crate::Set;
 use crate::extent::{Extent, GRANULE, runs};
 use crate::fence::Fence;
+
+/// Pages that it would take this many of to fill a slot are released, and join into a new one.
+const CRUMBS_PER_PAGE: u64 = 4;
 
 /// Where pages may come from.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +20,8 @@ pub struct Supply {
     pub easy_room: u64,
     /// The size for new pages, a power of two. They are smaller where that is all that fits.
     pub page_size: u64,
+    /// No larger page is moved to the extent.
+    pub largest_page: u64,
     /// A page from the easy room sticks out of the extent by less than this.
     pub overhang: u64,
     /// If not, an idle page serves elsewhere by being released and made again.
@@ -66,7 +73,7 @@ struct Survey {
     kept: Vec<(PageId, Extent)>,
     unmapped: Vec<Extent>,
     /// Kept pages that come back to an alias, and pages that lose their home.
-    leaving: Vec<PageId>,
+    leaving: Set<PageId>,
     /// Bytes of the extent's granules with no page.
     demand: u64,
     /// Bytes of the idle pages that are free to go there.
@@ -74,7 +81,7 @@ struct Survey {
 }
 
 impl Pages {
-    /// `movable` is [`Self::movable_bytes`]. With `room` bytes to be had elsewhere, an idle page
+    /// `movable` is [`Self::movable_for`]. With `room` bytes to be had elsewhere, an idle page
     /// that sticks out of the extent stays only if the memory that it wastes can be spared.
     fn survey(
         &self,
@@ -86,7 +93,7 @@ impl Pages {
         let mut survey = Survey {
             kept: Vec::new(),
             unmapped: Vec::new(),
-            leaving: Vec::new(),
+            leaving: Set::default(),
             demand: extent.size(),
             spare: movable,
         };
@@ -105,7 +112,7 @@ impl Pages {
                 continue;
             }
             if !is_home {
-                survey.leaving.push(id);
+                survey.leaving.insert(id);
             }
             survey.kept.push((id, mapping));
             survey.demand -= mapping.overlap(extent).size();
@@ -118,7 +125,7 @@ impl Pages {
             let goes = is_short && !extent.covers(mapping) && self.page(id).can_move(passed);
             if goes {
                 survey.unmapped.push(mapping);
-                survey.leaving.push(id);
+                survey.leaving.insert(id);
                 survey.demand += mapping.overlap(extent).size();
                 survey.spare += mapping.size();
             }
@@ -127,7 +134,7 @@ impl Pages {
         survey
     }
 
-    /// The least bytes of new pages that `extent` needs, given [`Self::movable_bytes`].
+    /// The least bytes of new pages that `extent` needs, given [`Self::movable_for`].
     pub fn lack(&self, extent: Extent, movable: u64, passed: impl Fn(Fence) -> bool) -> u64 {
         let survey = self.survey(extent.in_granules(), movable, 0, &passed);
         survey.demand.saturating_sub(survey.spare)
@@ -141,11 +148,27 @@ impl Pages {
         passed: impl Fn(Fence) -> bool,
     ) -> Option<Plan> {
         let extent = extent.in_granules();
-        let survey = self.survey(extent, self.movable_bytes(&passed), supply.room, &passed);
-        let mut kept: Vec<_> = survey.kept.iter().map(|&(id, _)| id).collect();
-        kept.sort_unstable();
-        let mut spares = self.longest_idle_last(&passed);
-        spares.retain(|id| kept.binary_search(id).is_err());
+        let movable = self.movable_for(extent.size(), &passed);
+        let survey = self.survey(extent, movable, supply.room, &passed);
+        let kept: Set<_> = survey.kept.iter().map(|&(id, _)| id).collect();
+        let is_free = |id| self.page(id).can_move(&passed) && !kept.contains(&id);
+        self.build(extent, supply, survey, Spares::new(self, &is_free))
+    }
+
+    /// The same from new pages alone.
+    pub fn plan_growth(&self, extent: Extent, supply: Supply) -> Option<Plan> {
+        let extent = extent.in_granules();
+        let survey = self.survey(extent, 0, supply.room, &|_| false);
+        self.build(extent, supply, survey, Spares::default())
+    }
+
+    fn build(
+        &self,
+        extent: Extent,
+        supply: Supply,
+        survey: Survey,
+        spares: Spares,
+    ) -> Option<Plan> {
         let mut builder = Builder {
             pages: self,
             extent,
@@ -156,7 +179,7 @@ impl Pages {
             released: Vec::new(),
             placed: Vec::new(),
             plan: Plan {
-                leaving: survey.leaving,
+                leaving: survey.leaving.into_iter().collect(),
                 ..Plan::default()
             },
         };
@@ -177,35 +200,17 @@ impl Pages {
 
     /// The steps that give back at least `bytes`, or else every page that can go.
     pub fn plan_release(&self, bytes: u64, passed: impl Fn(Fence) -> bool) -> Plan {
-        let (mut plan, mut total) = (Plan::default(), 0);
-        let chosen = self
-            .longest_idle_last(&passed)
-            .into_iter()
-            .rev()
-            .take_while(|&id| {
-                let is_needed = total < bytes;
-                total += self.page(id).size;
-                is_needed
-            });
-        self.add_removals(&mut plan, Vec::new(), chosen.collect());
+        let is_free = |id| self.page(id).can_move(&passed);
+        let mut spares = Spares::new(self, &is_free);
+        let (mut plan, mut chosen, mut total) = (Plan::default(), Vec::new(), 0);
+        while total < bytes
+            && let Some((page, size)) = spares.take_oldest()
+        {
+            chosen.push(page);
+            total += size;
+        }
+        self.add_removals(&mut plan, Vec::new(), chosen);
         plan
-    }
-
-    /// The pages that can move. Of those that fell idle together the highest goes first, since
-    /// best fit comes back to low addresses soonest.
-    fn longest_idle_last(&self, passed: &impl Fn(Fence) -> bool) -> Vec<PageId> {
-        let movable = self.pages.iter().filter(|(_, page)| page.can_move(passed));
-        let mut ranked: Vec<_> = movable
-            .map(|(id, page)| {
-                (
-                    Reverse(page.idle.map(|idle| idle.since)),
-                    page.home,
-                    id as u32,
-                )
-            })
-            .collect();
-        ranked.sort_unstable();
-        ranked.into_iter().map(|(_, _, id)| PageId(id)).collect()
     }
 
     /// Adds the steps that unmap `unmapped`, which is sorted runs, and get rid of `released`.
@@ -239,23 +244,24 @@ fn is_within(runs: &[Extent], extent: Extent) -> bool {
 
 /// Chooses a page for each gap. It cannot get stuck: any spare page can be released to make room
 /// for smaller ones, and pages stick out of the extent only as far as there is slack.
-struct Builder<'a> {
+struct Builder<'a, 'b> {
     pages: &'a Pages,
     extent: Extent,
     supply: Supply,
     /// Bytes that are to be had beyond what the extent needs.
     slack: u64,
-    spares: Vec<PageId>,
+    spares: Spares<'b>,
     unmapped: Vec<Extent>,
     released: Vec<PageId>,
     placed: Vec<(Option<PageId>, Extent)>,
     plan: Plan,
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     fn fill(&mut self, mut gap: Extent) {
         while !gap.is_empty() {
-            let (page, size) = self.choose(self.largest_slot(gap.start));
+            let slot_size = self.largest_slot(gap.start);
+            let (page, size) = self.choose(slot_size);
             let slot = self.pages.region(gap.start).slot(gap.start, size);
             self.slack -= size - slot.overlap(self.extent).size();
             self.placed.push((page, slot));
@@ -264,7 +270,11 @@ impl Builder<'_> {
     }
 
     /// The size of the largest page that could back `address`.
-    fn largest_slot(&self, address: u64) -> u64 {
+    fn largest_slot(&mut self, address: u64) -> u64 {
+        let sizes = self.spares.firsts().map(|(size, _)| size);
+        let mut size = sizes
+            .fold(self.supply.page_size, u64::max)
+            .min(self.supply.largest_page);
         let region = self.pages.region(address);
         let is_open = |size| {
             let slot = region.slot(address, size);
@@ -278,8 +288,6 @@ impl Builder<'_> {
                 && (overhang < self.supply.overhang || self.supply.easy_room < size)
                 && (self.pages.mappings(slot)).all(|(_, m)| is_within(&self.unmapped, m))
         };
-        let sizes = self.spares.iter().map(|&id| self.pages.page(id).size);
-        let mut size = sizes.fold(self.supply.page_size, u64::max);
         while size > GRANULE && !is_open(size) {
             size /= 2;
         }
@@ -288,22 +296,27 @@ impl Builder<'_> {
 
     /// A spare page, or else none and the size for a new one.
     fn choose(&mut self, slot_size: u64) -> (Option<PageId>, u64) {
-        let size_of = |id: PageId| self.pages.page(id).size;
         let wanted = slot_size.min(self.supply.page_size);
         while self.supply.easy_room < wanted {
-            // Of the largest that fit, `max_by_key` gives the last: the longest idle.
-            let fitting =
-                (0..self.spares.len()).filter(|&at| size_of(self.spares[at]) <= slot_size);
-            let best = fitting.max_by_key(|&at| size_of(self.spares[at]).min(wanted));
-            if let Some(at) = best.filter(|_| self.supply.can_alias) {
-                let page = self.spares.remove(at);
-                self.plan.leaving.push(page);
-                return (Some(page), size_of(page));
-            }
-            let Some(page) = self.spares.pop() else { break };
+            let fitting = self.spares.firsts().filter(|&(size, _)| size <= slot_size);
+            let best = fitting.max_by_key(|&(size, (since, _))| (size.min(wanted), Reverse(since)));
+            let (page, size) = match best.filter(|_| self.supply.can_alias) {
+                Some((size, (_, page))) => {
+                    self.spares.take(size);
+                    if size * CRUMBS_PER_PAGE > wanted {
+                        self.plan.leaving.push(page);
+                        return (Some(page), size);
+                    }
+                    (page, size)
+                }
+                None => match self.spares.take_oldest() {
+                    Some(oldest) => oldest,
+                    None => break,
+                },
+            };
             self.released.push(page);
-            self.supply.room = self.supply.room.saturating_add(size_of(page));
-            self.supply.easy_room += size_of(page);
+            self.supply.room = self.supply.room.saturating_add(size);
+            self.supply.easy_room += size;
         }
         let size = wanted.min(1 << self.supply.room.ilog2());
         self.plan.uneasy_bytes += size.saturating_sub(self.supply.easy_room);

@@ -35,11 +35,11 @@ impl Region {
         Extent::at(address - ((address - self.extent.start) & (size - 1)), size)
     }
 
-    /// The first page that is mapped in `extent`, and an address within its mapping.
-    pub fn first_page(&self, extent: Extent) -> Option<(PageId, u64)> {
+    /// Each granule of `extent` that has a page, with its address.
+    pub fn pages_in(&self, extent: Extent) -> impl DoubleEndedIterator<Item = (PageId, u64)> {
         let granules = self.granules(extent);
         (granules.start..granules.end.min(self.pages.len()))
-            .find_map(|at| Some((self.pages[at]?, self.extent.start + at as u64 * GRANULE)))
+            .filter_map(|at| Some((self.pages[at]?, self.extent.start + at as u64 * GRANULE)))
     }
 
     pub fn set_page(&mut self, mapping: Extent, page: Option<PageId>) {
@@ -73,15 +73,23 @@ impl Region {
         }
     }
 
-    /// The end of the ready granules that start at `address`.
-    pub fn ready_until(&self, address: u64) -> u64 {
-        let mut at = ((address - self.extent.start) / GRANULE) as usize;
-        while let Some(word) = self.ready.get(at / 64) {
-            match (word >> (at % 64)).trailing_ones() {
+    /// The ready granules around `address`, which is ready.
+    pub fn ready_run(&self, address: u64) -> Extent {
+        let at = ((address - self.extent.start) / GRANULE) as usize;
+        let (mut start, mut end) = (at, at);
+        while let Some(word) = self.ready.get(end / 64) {
+            match (word >> (end % 64)).trailing_ones() {
                 0 => break,
-                run => at += run as usize,
+                run => end += run as usize,
             }
         }
-        self.extent.start + at as u64 * GRANULE
+        while let Some(below) = start.checked_sub(1) {
+            match (self.ready[below / 64] << (63 - below % 64)).leading_ones() {
+                0 => break,
+                run => start -= run as usize,
+            }
+        }
+        let first = self.extent.start + start as u64 * GRANULE;
+        Extent::at(first, (end - start) as u64 * GRANULE)
     }
 }

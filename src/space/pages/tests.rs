@@ -29,6 +29,17 @@ impl Pages {
                 }
             }
         }
+        let queued = self
+            .idle
+            .by_size()
+            .flat_map(|(size, queue)| queue.map(move |id| (id, size)));
+        let mut queued: Vec<_> = queued.collect();
+        queued.sort_unstable();
+        let idle = self.pages.iter().filter(|(_, page)| page.idle.is_some());
+        assert!(
+            idle.map(|(id, page)| (PageId(id as u32), page.size))
+                .eq(queued)
+        );
         let in_tables = self
             .regions
             .iter()
@@ -39,9 +50,9 @@ impl Pages {
             .iter()
             .flat_map(|region| granules(region.extent))
         {
-            let is_ready = self.is_ready_in_region(granule);
+            let is_ready = self.region(granule.start).is_ready(granule);
             assert!(!is_ready || self.has_mappings(granule));
-            assert!(is_ready || !self.warm.covers(granule));
+            assert!(is_ready || !self.warm.iter().any(|run| run.covers(granule)));
         }
     }
 }
@@ -212,7 +223,11 @@ fn play(seed: u64) {
                         .filter(|granule| !pinned.contains(granule))
                         .count();
                     let needed = (pinned.len() + new) as u64 * GRANULE;
-                    let lack = pages.lack(extent, pages.movable_bytes(passed), passed);
+                    let lack = pages.lack(
+                        extent,
+                        pages.movable_for(size + 2 * GRANULE, passed),
+                        passed,
+                    );
                     assert_eq!(lack, needed.saturating_sub(driver.held()), "seed {seed}");
                     let easy_room = random.u64(..=room) / GRANULE * GRANULE;
                     let page_size = GRANULE << random.u32(..4);
@@ -222,6 +237,7 @@ fn play(seed: u64) {
                             room,
                             easy_room,
                             page_size,
+                            largest_page: page_size << random.u32(..3),
                             overhang: GRANULE << random.u32(..4),
                             can_alias,
                         },
@@ -239,7 +255,11 @@ fn play(seed: u64) {
                     }
                     pages.make_ready(extent, passed).unwrap();
                 }
-                assert!(pages.is_ready(extent));
+                assert!((0..20).all(|_| pages.is_ready_for(
+                    extent,
+                    LaneId(random.u32(..4)),
+                    false
+                )));
                 driver.touch(extent, |_| u64::MAX);
                 live.push(extent);
             }
