@@ -9,6 +9,13 @@ pub struct Label<'a> {
     pub tensor: Option<(Dtype, &'a [i64])>,
 }
 
+impl Label<'_> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.tag.is_empty() && self.tensor.is_none()
+    }
+}
+
 const INLINE: usize = 4;
 
 /// The usual ranks need no allocation of their own.

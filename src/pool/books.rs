@@ -6,7 +6,7 @@ use crate::blocks::Blocks;
 use crate::error::Result;
 use crate::journal::{Action, Journal, LogFile, Row};
 use crate::limits::Limit;
-use crate::space::{Claim, Space, Stream, Terms, Usage};
+use crate::space::{Claim, Space, Stream, Terms, Usage, User};
 use crate::stats::Meter;
 
 pub(super) struct Books {
@@ -51,6 +51,14 @@ impl Books {
         let start = self.space.try_take::<true>((bytes, tag), stream, terms)?;
         self.meter.count_alloc(bytes);
         self.blocks.add_tagged(tag, bytes);
+        Some(start)
+    }
+
+    #[inline(always)]
+    pub fn try_alloc_for(&mut self, user: User, bytes: u64) -> Option<u64> {
+        (!self.journal.is_listening()).then_some(())?;
+        let start = self.space.try_take_for(user, bytes)?;
+        self.meter.count_alloc(bytes);
         Some(start)
     }
 

@@ -103,12 +103,18 @@ impl Pool {
         wishes: Wishes,
         label: &Label,
     ) -> Result<u64> {
+        let user = books.space.user(stream, wishes.terms)?;
+        if label.is_empty()
+            && let Some(start) = books.try_alloc_for(user, bytes)
+        {
+            return Ok(start);
+        }
         let request = Request {
             bytes,
             size: books.space.aligned(bytes + books.journal.red_zone()),
             stream,
             label: *label,
-            user: books.space.user(stream, wishes.terms)?,
+            user,
             wait: (self.wait).unwrap_or(if wishes.is_patient {
                 Duration::MAX
             } else {

@@ -42,7 +42,7 @@ pub use placing::Placing;
 
 use crate::Map;
 use crate::extent::Extent;
-use crate::fence::{Fence, OwnerId};
+use crate::fence::{Fence, LaneId, OwnerId};
 
 pub struct Space {
     heap: Heap,
@@ -109,6 +109,23 @@ impl Space {
             return None;
         }
         let (lane, owner) = self.order.warm_user(stream, terms)?;
+        let start = self.try_take_in(lane, (bytes, tag), owner)?;
+        self.order.note_taken(lane, owner, self.aligned(bytes));
+        Some(start)
+    }
+
+    /// The same for a stream that the driver has been asked about.
+    #[inline(always)]
+    pub fn try_take_for(&mut self, user: User, bytes: u64) -> Option<u64> {
+        (user.graph.is_none() && !self.heap.is_being_copied()).then_some(())?;
+        let lane = self.order.lane_of(user.identity);
+        let start = self.try_take_in(lane, (bytes, 0), user.owner)?;
+        (self.order).note_taken(lane, OwnerId::NONE, self.aligned(bytes));
+        Some(start)
+    }
+
+    #[inline(always)]
+    fn try_take_in(&mut self, lane: LaneId, (bytes, tag): (u64, u32), owner: OwnerId) -> Option<u64> {
         let block = Block {
             requested: bytes,
             tag,
@@ -117,9 +134,7 @@ impl Space {
         };
         let size = self.aligned(bytes);
         let is_ready = |extent, zone| self.pages.is_ready_for(extent, lane, zone == Zone::Small);
-        let start = self.heap.try_take(size, lane, block, is_ready)?;
-        self.order.note_taken(lane, owner, size);
-        Some(start)
+        self.heap.try_take(size, lane, block, is_ready)
     }
 
     /// Frees a block with no shape and one holder, on a stream that needs no driver call.

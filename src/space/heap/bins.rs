@@ -33,15 +33,6 @@ fn last_bin(zone: Zone) -> u64 {
     }
 }
 
-#[inline(always)]
-pub fn zone_of(bin: u16) -> Zone {
-    if bin < Zone::Large as u16 {
-        Zone::Small
-    } else {
-        Zone::Large
-    }
-}
-
 pub struct Bins {
     /// A bit for each word of `occupied` that is not 0.
     summary: u64,

@@ -19,6 +19,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod zone;
+mod zoning;
 
 use std::collections::BTreeMap;
 use std::ops::Index;
@@ -32,7 +33,7 @@ use node::{Nodes, Side};
 pub use table::Found;
 use table::Table;
 pub use zone::Zone;
-use zone::Zoning;
+use zoning::Zoning;
 
 use crate::extent::Extent;
 use crate::fence::{Fence, LaneId};
@@ -186,6 +187,7 @@ impl Heap {
         self.table.find(&self.nodes, address)
     }
 
+    #[inline]
     pub fn set_block(&mut self, live: NodeId, block: Block) {
         self.nodes[live].state = State::Live(self.nodes[live].zone(), block);
         self.touch(live);

@@ -2,7 +2,6 @@
 
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 
-use super::bins::zone_of;
 use super::zone::Zone;
 use crate::extent::Extent;
 use crate::fence::{Fence, LaneId, OwnerId};
@@ -119,7 +118,7 @@ impl Node {
     #[inline(always)]
     pub fn zone(&self) -> Zone {
         match self.state {
-            State::Hole { bin, .. } => zone_of(bin),
+            State::Hole { bin, .. } => Zone::of_bin(bin),
             State::Live(zone, _) | State::SetAside(zone) | State::Edge(zone) => zone,
         }
     }

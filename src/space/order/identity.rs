@@ -1,8 +1,10 @@
 //! What a stream is, as opposed to what its handle happens to be.
 
+use std::hash::{Hash, Hasher};
+
 use crate::fence::OwnerId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Identity {
     /// Has no memory of its own to reuse.
     Nobody,
@@ -29,5 +31,18 @@ impl Identity {
             Self::Capturing { capture, .. } => Some(capture),
             _ => None,
         }
+    }
+}
+
+/// One word, since every call on an unattached stream looks one up.
+impl Hash for Identity {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(match *self {
+            Self::Nobody | Self::Legacy => u64::MAX,
+            Self::Stream(stream) | Self::Default { stream, .. } => stream,
+            Self::Owner(owner) => !u64::from(owner.0),
+            Self::Capturing { capture, handle, .. } => capture.rotate_left(32) ^ handle as u64,
+        });
     }
 }

@@ -257,6 +257,11 @@ impl Order {
     /// Lane numbers are reused, so one is good only until the pool's lock is let go.
     #[inline]
     pub fn lane_of(&self, identity: Identity) -> LaneId {
+        if let Identity::Owner(owner) = identity
+            && let Some(lane) = self.owners.plain_lane(owner)
+        {
+            return lane;
+        }
         self.by_identity
             .get(&identity)
             .copied()

@@ -96,6 +96,11 @@ impl Owners {
         matches!(stream, Identity::Legacy | Identity::Stream(_)).then_some(*lane)
     }
 
+    #[inline]
+    pub fn has_plain_handle(&self, id: OwnerId, stream: Stream) -> bool {
+        self.get(id).handle == stream && self.plain_lane(id).is_some()
+    }
+
     #[inline(always)]
     pub fn add_block(&mut self, id: OwnerId) {
         self.all[id.0 as usize].blocks += 1;

@@ -195,6 +195,7 @@ impl Order {
             Some(lane) => (stream, self.lanes[lane.index()].identity),
             None if is_owned && stream == Stream::OWN => return Ok([None; 2]),
             None if self.null == Null::Gone => (stream, Identity::Nobody),
+            None if is_owned && self.is_plainly_owners(stream, origin.owner)? => return Ok([None; 2]),
             None => self.resolve(stream)?,
         };
         if is_owned && identity != Identity::Nobody && identity == self.owners.stream(origin.owner)
@@ -215,6 +216,15 @@ impl Order {
             // The device-wide fence covers the first too.
             both => Ok(both),
         }
+    }
+
+    /// Whether `stream` has the owner's handle, and is not capturing. Should the handle be another
+    /// stream's by now, the owner is gone, and only the device-wide fence passes what it gets.
+    #[inline]
+    fn is_plainly_owners(&self, stream: Stream, owner: OwnerId) -> Result<bool> {
+        Ok(stream.is_explicit()
+            && self.owners.has_plain_handle(owner, stream)
+            && !self.driver.home().is_capturing(stream)?)
     }
 
     #[inline]
