@@ -20,7 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def measure(args: argparse.Namespace) -> Json:
-    if not (args.traces or args.micro or args.growth):
+    further = any(getattr(args, kind) for kind in contenders.FIELDS)
+    if not (args.traces or further or args.micro or args.growth):
         raise BenchError("name a trace or a folder of traces, or --micro, or --growth")
     if args.gpu and (args.tight or args.lag or args.growth or args.capacity or args.jobs > 1):
         raise BenchError("--tight, --lag, --growth, --capacity and --jobs need the simulator")
@@ -41,6 +42,12 @@ def measure(args: argparse.Namespace) -> Json:
         "traces": race.traces(traces, Plan(args.capacity, args.tight, args.lag, args.jobs)),
         "micro": {},
     }
+    for kind, field_names in contenders.FIELDS.items():
+        if folder := getattr(args, kind):
+            rivals = Race(launcher, contenders.select(field_names, gpu=args.gpu))
+            lag = args.lag if kind == "streams" else None
+            plan = Plan(None, args.tight and kind != "c10", lag, args.jobs)
+            run[kind] = rivals.traces(find_traces([folder]), plan)
     if args.micro:
         print("bench: hot loops", file=sys.stderr)
         field = {name: chosen[name] for name in race.entries}
@@ -70,6 +77,8 @@ def report(run: Json, *, strict: bool) -> None:
     if held and not missed:
         print("every target holds")
     rows = {**run["traces"], "the hot loops": run["micro"], "the growth benchmark": run["growth"]}
+    for kind in contenders.FIELDS:
+        rows |= {f"{label} ({kind})": row for label, row in run.get(kind, {}).items()}
     faults = [
         f"{name} on {label}: {problem}"
         for label, row in rows.items()
@@ -106,6 +115,11 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--tight", action="store_true", help="also find the smallest card for each trace")
     add("--lag", type=positive, metavar="N", help="also count waits for a device N operations late")
+    add("--streams", type=Path, metavar="FOLDER", help="also race on traces of several streams")
+    add(
+        "--survivors", type=Path, metavar="FOLDER", help="and on those with long-lived small blocks"
+    )
+    add("--c10", type=Path, metavar="FOLDER", help="and on these, through PyTorch's interface")
     add("--micro", action="store_true", help="also run the hot loops")
     add("--growth", action="store_true", help="also measure large pools and the log (valgrind)")
     add("--capacity", type=positive, metavar="BYTES", help="the card's size in the timed run")

@@ -5,7 +5,9 @@ BENCH_DIR := $(abspath $(BUILD))/bench
 BENCH_RESULTS := $(BENCH_DIR)/results.json
 BENCH_RUN = $(PYTHON) -m bench run --build $(BENCH_DIR) --sim $(SIM_DIR) \
     --weir $(LIB_DIR)/libweir.so
-BENCH_ALL := --tight --lag 200 --micro --growth --save $(BENCH_RESULTS)
+BENCH_ANY := --tight --lag 200 --save $(BENCH_RESULTS)
+BENCH_ALL := $(BENCH_ANY) --micro --growth --streams bench/traces/streams \
+    --survivors bench/traces/survivors --c10 bench/traces
 
 BENCH_CONTENDERS := $(patsubst bench/%.c,$(BENCH_DIR)/%.so,$(wildcard bench/contenders/*.c))
 BENCH_REPLAY := $(patsubst bench/replay/%.cpp,$(BENCH_DIR)/objects/%.o,\
@@ -16,8 +18,8 @@ BENCH_REPLAY := $(patsubst bench/replay/%.cpp,$(BENCH_DIR)/objects/%.o,\
 
 # Growth does not depend on the traces, so a run of the user's own leaves it out.
 bench: $(if $(filter bench/traces,$(TRACES)),bench-tools,bench-replay lib)
-	$(BENCH_RUN) $(if $(filter bench/traces,$(TRACES)),$(BENCH_ALL),\
-	    $(filter-out --micro --growth,$(BENCH_ALL))) $(BENCH_ARGS) "$(TRACES)"
+	$(BENCH_RUN) $(if $(filter bench/traces,$(TRACES)),$(BENCH_ALL),$(BENCH_ANY)) \
+	    $(BENCH_ARGS) "$(TRACES)"
 
 bench-lag: bench-replay lib
 	$(BENCH_RUN) --lag 200 --contenders torch-exp,weir $(BENCH_ARGS) "$(TRACES)"
@@ -37,12 +39,13 @@ $(BENCH_DIR)/venv/installed: bench/publish/requirements.txt
 bench-check: bench-replay $(BENCH_DIR)/tests/scripted.so
 	BUILD=$(BUILD) $(PYTHON) -m unittest discover --start-directory bench/tests -t .
 
-bench-tools: bench-replay $(BENCH_DIR)/growth $(BENCH_DIR)/logging
+BENCH_LOOPS := $(addprefix $(BENCH_DIR)/,growth logging stalls)
+bench-tools: bench-replay $(BENCH_LOOPS)
 
-$(BENCH_DIR)/growth $(BENCH_DIR)/logging: $(BENCH_DIR)/%: bench/growth/%.c bench/growth/churn.h \
+$(BENCH_LOOPS): $(BENCH_DIR)/%: bench/growth/%.c bench/growth/churn.h \
     include/weir.h | lib sim
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(WARNINGS) -Iinclude -Isim/cuda $< $(LINK_WEIR) \
+	$(CC) -std=gnu11 -O2 $(WARNINGS) -pthread -Iinclude -Isim/cuda $< $(LINK_WEIR) \
 	    $(SIM_DIR)/libcuda.so.1 -o $@
 
 bench-replay: sim $(BENCH_DIR)/replay $(BENCH_CONTENDERS)

@@ -17,15 +17,6 @@ static void check_returned_and_destroy(weir_pool *pool) {
     DESTROY(pool);
 }
 
-/* Makes `to` wait for `from`, which also brings it into `from`'s capture. */
-static void order_after(CUstream to, CUstream from) {
-    CUevent event;
-    CU(cu.EventCreate(&event, 0));
-    CU(cu.EventRecord(event, from));
-    CU(cu.StreamWaitEvent(to, event, 0));
-    CU(cu.EventDestroy(event));
-}
-
 POOL_TEST(a_graph_costs_its_peak_not_its_sum, ON_GPU) {
     weir_pool *pool = new_pool();
     CUstream stream = new_stream();

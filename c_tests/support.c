@@ -137,6 +137,14 @@ void check_nobody_waited(void) {
     CHECK_EQ(sim_stats().calls.stream_wait, 0);
 }
 
+void order_after(CUstream to, CUstream from) {
+    CUevent event;
+    CU(cu.EventCreate(&event, 0));
+    CU(cu.EventRecord(event, from));
+    CU(cu.StreamWaitEvent(to, event, 0));
+    CU(cu.EventDestroy(event));
+}
+
 void begin_capture(CUstream stream) {
     CU(cu.StreamBeginCapture(stream, CAPTURE_GLOBAL));
 }

@@ -50,6 +50,8 @@ typedef struct graph {
     CUgraphExec executable;
 } graph;
 
+/* Makes `to` wait for `from`, which also brings it into `from`'s capture. */
+void order_after(CUstream to, CUstream from);
 void begin_capture(CUstream stream);
 graph end_capture(CUstream stream);
 /* A graph that uses one block of its own. */

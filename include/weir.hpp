@@ -9,6 +9,7 @@
 #endif
 
 #include "weir/allocators.hpp"
+#include "weir/arena.hpp"
 #include "weir/dlpack.hpp"
 #include "weir/error.hpp"
 #include "weir/pool.hpp"

@@ -2,7 +2,7 @@
 
 /// Work that runs in one order: a stream, a stream within one capture, or the whole device.
 /// Memory that a lane freed is at once its own to reuse, at the same address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId(pub u32);
 
 impl LaneId {
@@ -46,3 +46,7 @@ impl OwnerId {
     /// The block goes to the stream that frees it, and to anybody once that has got there.
     pub const NONE: Self = Self(0);
 }
+
+/// Memory that graphs share, by its place in its pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArenaId(pub u32);

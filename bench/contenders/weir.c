@@ -1,5 +1,6 @@
 /* Weir, loaded with dlopen from the library that $WEIR_LIB names.
- * With $WEIR_RACE_ATTACH set, each stream is attached before its first allocation. */
+ * With $WEIR_RACE_ATTACH set, each stream is attached before its first allocation.
+ * With $WEIR_RACE_VOUCH set, it asks as the plug-ins do: for reuse=stream, on a stream vouched for. */
 #include "contender.h"
 
 #include <dlfcn.h>
@@ -7,11 +8,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { OUT_OF_MEMORY = 2 };
+enum { OUT_OF_MEMORY = 2, REUSE_STREAM = 1, VOUCHED = 2 };
+#define OWN_STREAM ((void *)(intptr_t)-2)
 
 static void *library, *pool;
 static uint32_t (*pool_alloc)(void *pool, size_t bytes, void *stream, void **block);
 static uint32_t (*pool_free)(void *pool, void *block, void *stream);
+static uint32_t (*alloc_with)(void *pool, size_t bytes, void *stream, uint32_t flags, void **block);
 static uint32_t (*attach)(void *pool, void *stream);
 
 static void *symbol(const char *name) {
@@ -34,6 +37,7 @@ int contender_open(int device) {
     pool_alloc = symbol("weir_pool_alloc");
     pool_free = symbol("weir_pool_free");
     if (getenv("WEIR_RACE_ATTACH")) attach = symbol("weir_pool_attach_stream");
+    if (getenv("WEIR_RACE_VOUCH")) alloc_with = symbol("weir_pool_alloc_with");
     uint32_t (*create)(const char *, const char *, void **) = symbol("weir_pool_create");
     char name[32];
     snprintf(name, sizeof name, "cuda:%d", device);
@@ -45,14 +49,15 @@ void *contender_alloc(size_t bytes, void *stream) {
     static _Thread_local void *attached;
     if (attach && stream && stream != attached) require(attach(pool, attached = stream));
     void *block;
-    uint32_t status = pool_alloc(pool, bytes, stream, &block);
+    uint32_t status = alloc_with ? alloc_with(pool, bytes, stream, REUSE_STREAM | VOUCHED, &block)
+                                 : pool_alloc(pool, bytes, stream, &block);
     if (status == OUT_OF_MEMORY) return NULL;
     require(status);
     return block;
 }
 
 void contender_free(void *ptr, size_t bytes, void *stream) {
-    require(pool_free(pool, ptr, stream));
+    require(pool_free(pool, ptr, alloc_with ? OWN_STREAM : stream));
 }
 
 void contender_close(void) {

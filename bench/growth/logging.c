@@ -1,4 +1,4 @@
-/* Times the pool's cheapest operations with a log and without. Prints one JSON object.
+/* Times the pool's cheapest operations bare, with a tag and with a log. Prints one JSON object.
  *
  *     logging FILE
  */
@@ -41,14 +41,17 @@ int main(int argc, char **argv) {
     OK(weir_pool_create("cuda:0", NULL, &pool));
     fill(slots, BLOCKS, small_size);
 
-    double unlogged[ROUNDS], logged[ROUNDS];
+    double unlogged[ROUNDS], tagged[ROUNDS], logged[ROUNDS];
     struct stat log;
+    /* These first, since a process that has never set a tag does not look for one. */
     for (int round = 0; round < ROUNDS; round++) {
         unlogged[round] = ns_per_op(NULL);
         logged[round] = ns_per_op(argv[1]);
         if (stat(argv[1], &log) || log.st_size < OPS || remove(argv[1]))
             fail("the log was not written");
     }
-    printf("{\"unlogged_ns\": %f, \"logged_ns\": %f, \"bytes_per_op\": %f}\n", median(unlogged),
-           median(logged), (double)log.st_size / OPS);
+    OK(weir_tag_set("model/layer-7"));
+    for (int round = 0; round < ROUNDS; round++) tagged[round] = ns_per_op(NULL);
+    printf("{\"unlogged_ns\": %f, \"tagged_ns\": %f, \"logged_ns\": %f, \"bytes_per_op\": %f}\n",
+           median(unlogged), median(tagged), median(logged), (double)log.st_size / OPS);
 }

@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     run = json.loads(parser.parse_args().results.read_text())
     recorded = json.loads((BENCH / "traces/manifest.json").read_text())
-    whole = all(measured(run["traces"], mode) for mode in ("tight", "lag"))
+    whole = all(measured(run["traces"], mode) for mode in ("tight", "lag")) and "c10" in run
     if not (whole and run["micro"] and run["growth"] and recorded.keys() <= run["traces"].keys()):
         sys.exit("publish: this is not a whole run of `make bench`")
     if any(problems(run)):

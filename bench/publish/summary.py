@@ -11,6 +11,12 @@ LEAST_SHARE_OF_CORE = 0.9  # that a lone thread gets on a quiet machine
 TITLES = {
     WEIR: "Weir",
     "weir-attached": "Weir, attached",
+    "weir-stream": "Weir, `reuse=stream`",
+    "weir-vouched": "The same, vouched for",
+    "weir-c10": "Weir",
+    "weir-c10-side": "Weir, side stream",
+    "torch-c10": "PyTorch",
+    "torch-c10-side": "PyTorch, side stream",
     TORCH: "PyTorch, expandable",
     "torch": "PyTorch, default",
     "rmm-fixed": "RMM pool",
@@ -79,6 +85,7 @@ def recorded_blocks(run: Json) -> dict[str, str]:
     return {
         "machine": machine(run),
         "traces": markdown(overview(run)),
+        **{kind: markdown(tables.further_rows(run[kind], kind)) for kind in tables.FURTHER_TITLES},
         "hot loops": markdown(tables.micro_rows(micro, simulated=True)),
         "lag": markdown(tables.lag_rows(run["traces"], WEIR, TORCH)),
         "growth": markdown(tables.growth_rows(run["growth"]["cases"])),

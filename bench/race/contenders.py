@@ -25,6 +25,7 @@ class Contender:
     env: dict[str, str] = field(default_factory=dict)
     memory: Literal["grows", "card", "none"] = "grows"  # "card": sizes itself to the card
     gpu_only: bool = False
+    has_adapter: bool = False  # is built with weir.torch's
 
 
 def rmm_wheels(version: str, logger_version: str) -> tuple[Wheel, ...]:
@@ -52,11 +53,14 @@ TORCH = (
 RMM = rmm_wheels("26.10.0", "0.3.0")
 RMM_HEADER_ONLY = rmm_wheels("26.4.0", "0.2.3")  # see contenders/rmm_arena.cpp
 
+EXPANDABLE = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+ON_THE_SIDE = {"RACE_SIDE_STREAM": "1"}
+
 CONTENDERS = {
     "null": Contender("null.c", memory="none"),
     "raw": Contender("raw.c"),
     "torch": Contender("torch.cpp", TORCH, {"PYTORCH_ALLOC_CONF": "expandable_segments:False"}),
-    "torch-exp": Contender("torch.cpp", TORCH, {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}),
+    "torch-exp": Contender("torch.cpp", TORCH, EXPANDABLE),
     "rmm-pool": Contender("rmm_pool.cpp", RMM, {"RMM_POOL_MODE": "grow"}),
     "rmm-capped": Contender("rmm_pool.cpp", RMM, {"RMM_POOL_MODE": "capped"}, "card"),
     "rmm-fixed": Contender("rmm_pool.cpp", RMM, {"RMM_POOL_MODE": "fixed"}, "card"),
@@ -65,8 +69,19 @@ CONTENDERS = {
     "weir": Contender("weir.c"),
     "weir-attached": Contender("weir.c", env={"WEIR_RACE_ATTACH": "1"}),
     "weir-stream": Contender("weir.c", env={"WEIR_POOL_OPTIONS": "reuse=stream"}),
+    "weir-vouched": Contender("weir.c", env={"WEIR_RACE_VOUCH": "1"}),
+    "torch-c10": Contender("c10.cpp", TORCH, EXPANDABLE),
+    "torch-c10-side": Contender("c10.cpp", TORCH, EXPANDABLE | ON_THE_SIDE),
+    "weir-c10": Contender("c10.cpp", TORCH, has_adapter=True),
+    "weir-c10-side": Contender("c10.cpp", TORCH, ON_THE_SIDE, has_adapter=True),
 }
 DEFAULT = "torch,torch-exp,rmm-fixed,weir"
+# Who runs on each further set of traces.
+FIELDS = {
+    "streams": "torch-exp,weir,weir-stream,weir-vouched",
+    "survivors": "torch-exp,weir",
+    "c10": "torch-c10,weir-c10,torch-c10-side,weir-c10-side",
+}
 
 
 def select(names: str, *, gpu: bool) -> dict[str, Contender]:

@@ -65,7 +65,8 @@ def measure(launcher: Launcher) -> Json:
     }
     with tempfile.TemporaryDirectory() as folder:
         log = launcher.run([launcher.tool("logging"), Path(folder, "log.csv")])
-    return {"cases": cases, "host": host, "log": log}
+    stalls = launcher.run([launcher.tool("stalls"), str(LIVE_BLOCKS)])
+    return {"cases": cases, "host": host, "log": log, "stalls": stalls}
 
 
 def ratio(case: Json) -> float:
@@ -79,3 +80,11 @@ def host_bytes(growth: Json) -> float:
 
 def log_ratio(growth: Json) -> float:
     return float(growth["log"]["logged_ns"] / growth["log"]["unlogged_ns"])
+
+
+def tag_ratio(growth: Json) -> float:
+    return float(growth["log"]["tagged_ns"] / growth["log"]["unlogged_ns"])
+
+
+def longest_stall(growth: Json) -> float:
+    return max(float(growth["stalls"][job]) for job in ("failure", "report", "limit change"))

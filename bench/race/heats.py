@@ -87,4 +87,6 @@ class Race:
 
     def _replay(self, name: str, *words: str | Path) -> Json:
         contender, plugin = self.entries[name]
-        return self.launcher.run([self.launcher.tool("replay"), plugin, *words], contender.env)
+        weir = {"LD_PRELOAD": str(self.launcher.weir)} if contender.has_adapter else {}
+        command = [self.launcher.tool("replay"), plugin, *words]
+        return self.launcher.run(command, contender.env | weir)

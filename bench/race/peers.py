@@ -59,8 +59,24 @@ class Workshop:
         # Named first, this runtime is loaded before a peer's own RPATH can supply another.
         runtime = self._shim(self.simulator, cuda) if self.simulator else self._real_runtime()
         links = ["-Wl,--no-as-needed", str(runtime), f"-Wl,-rpath,{runtime.parent}"]
-        compile_library(output, [BENCH / "contenders" / contender.source], links + peer + cuda)
+        sources = [BENCH / "contenders" / contender.source]
+        if contender.has_adapter:
+            output = output.with_stem(f"weir_{output.stem}")
+            links += self._adapter(output.parent, peer + cuda)
+        compile_library(output, sources, links + peer + cuda)
         return output
+
+    @staticmethod
+    def _adapter(folder: Path, torch: list[str]) -> list[str]:
+        """Flags that link weir.torch's libraries, built as the package builds them."""
+        python, hooks, adapter = BENCH.parent / "python", folder / "hooks.so", folder / "adapter.so"
+        flags = ["-O2", "-ftls-model=global-dynamic", f"-I{BENCH.parent / 'include'}"]
+        sources = [python / "native" / name for name in ("shared_pools.c", "task_tags.c")]
+        alone = [f"-I{python / 'weir/adapters'}", "-include", str(BENCH / "contenders/no_python.h")]
+        compile_library(hooks, sources, flags + alone)
+        source = python / "weir/adapters/torch_cuda.cpp"
+        compile_library(adapter, [source], [*flags, "-fno-plt", str(hooks), *torch])
+        return ["-DWITH_WEIR", str(adapter)]
 
     @staticmethod
     def program(path: Path) -> Path:

@@ -24,6 +24,11 @@ Average = tuple[str, Callable[[list[float]], float]]
 GEOMEAN: Average = ("geomean", geometric_mean)
 MEAN: Average = ("mean", fmean)
 TOTAL: Average = ("total", sum)
+FURTHER_TITLES = {
+    "streams": "Several streams",
+    "survivors": "Small blocks that outlive large ones",
+    "c10": "Through c10::Allocator",
+}
 
 
 @dataclass(frozen=True)
@@ -164,18 +169,45 @@ def growth_rows(cases: Json) -> Rows:
 
 def overhead_rows(measures: Json) -> Rows:
     host = cell(growth.host_bytes, {"host": measures["host"]}, ".1f")
-    log = measures["log"]
+    log, stalls = measures["log"], measures["stalls"]
     return [
         ["", "weir"],
         [f"host bytes a block, at the peak, with {growth.LIVE_BLOCKS:,} live", host],
         ["an operation with no log, ns", cell(figure("unlogged_ns"), log, ".1f")],
+        ["an operation under a tag of two levels, ns", cell(figure("tagged_ns"), log, ".1f")],
         ["an operation logged to a file, ns", cell(figure("logged_ns"), log, ".1f")],
+        *(
+            [f"the longest wait of a free behind a {job}, ms", cell(figure(job), stalls, ".1f")]
+            for job in ("failure", "report", "limit change")
+        ),
     ]
+
+
+def further_rows(traces: Json, kind: str) -> Rows:
+    """Each trace's main figures, for the sets beyond the first."""
+    names = list(next(iter(traces.values())))
+    lines = {"ns per operation": (figure("ns_per_op"), ".1f")}
+    if measured(traces, "tight"):
+        lines["smallest card / live peak"] = (figure("tight", "smallest_ratio"), ".3f")
+    if measured(traces, "lag"):
+        lines["lagging: roomy footprint"] = (figure("lag", "roomy", "steady_footprint"), ".3f")
+        lines["lagging: waits on a 1.05 x card"] = (waits("at_1.05"), ",.0f")
+    rows = [["", *names]]
+    for label, row in traces.items():
+        if kind != "c10":
+            rows.append([label, *[""] * len(names)])
+        for what, (metric, form) in lines.items():
+            title = f"{label}, {what}" if kind == "c10" else f"  {what}"
+            rows.append([title, *(cell(metric, row[name], form) for name in names)])
+    return rows
 
 
 def tables(run: Json) -> Iterator[Table]:
     if run["traces"]:
         yield from trace_tables(run)
+    for kind, title in FURTHER_TITLES.items():
+        if run.get(kind):
+            yield Table(title, further_rows(run[kind], kind))
     if run["micro"]:
         rows = micro_rows(run["micro"], simulated=run["simulated"])
         yield Table("Hot loops on created streams", rows)

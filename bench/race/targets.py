@@ -1,6 +1,7 @@
 """What Weir sets out to do, held against a run."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import geometric_mean
@@ -77,10 +78,10 @@ def trace_targets(traces: Json, names: Json) -> Iterator[Target]:
 
     if measured(traces, "tight"):
         smallest = figure("tight", "smallest_ratio")
-        mean, worst = own(traces, smallest, geometric_mean), own(traces, smallest, max)
+        mean, most = own(traces, smallest, geometric_mean), own(traces, smallest, max)
         calls = over(traces, costly("tight", "at_1.05", "steady_calls"), WEIR, TORCH, sum)
         yield Target("smallest card / live peak, geometric mean", mean, "<=", 1.01)
-        yield Target("smallest card / live peak, worst", worst, "<=", 1.025)
+        yield Target("smallest card / live peak, worst", most, "<=", 1.025)
         yield Target("1.05 x card: traces that fail", failures(traces, "tight", "at_1.05"), "<=", 0)
         yield Target("1.05 x card: costly calls once warm / PyTorch's", calls, "<=", 0.15)
 
@@ -90,6 +91,45 @@ def trace_targets(traces: Json, names: Json) -> Iterator[Target]:
         for card, words in TIGHT_CARDS.items():
             share = over(traces, waits(card), WEIR, TORCH, sum)
             yield Target(f"lagging device: waits on {words} / PyTorch's", share, "<", 1)
+
+
+def worst(traces: Json, metric: Metric, compare: Callable[[float, float], float]) -> float | None:
+    """The most that Weir's figure for a trace, compared with PyTorch's, comes to."""
+    ours, theirs = side_by_side(traces, metric, WEIR, TORCH)
+    return round(max(map(compare, ours, theirs)), 6) if len(ours) == len(traces) > 0 else None
+
+
+def stream_targets(traces: Json) -> Iterator[Target]:
+    for name, words, bound in ((WEIR, "by default", 4), ("weir-vouched", "reuse=stream", 8)):
+        speedup = over(traces, figure("ns_per_op"), TORCH, name, geometric_mean)
+        yield Target(f"streams, {words}: times faster than PyTorch", speedup, ">=", bound)
+    if measured(traces, "tight"):
+        excess = worst(traces, figure("tight", "smallest_ratio"), operator.sub)
+        yield Target("streams: smallest card less PyTorch's, worst", excess, "<=", 0.005)
+    if measured(traces, "lag"):
+        footprint = worst(traces, figure("lag", "roomy", "steady_footprint"), operator.truediv)
+        share = over(traces, waits("at_1.05"), WEIR, TORCH, sum)
+        yield Target("streams, lagging: footprint / PyTorch's, worst", footprint, "<=", 1.05)
+        yield Target("streams, lagging: waits on a 1.05 x card / PyTorch's", share, "<=", 1)
+
+
+def survivor_targets(traces: Json) -> Iterator[Target]:
+    smallest = figure("tight", "smallest_ratio")
+    medium = {label: row for label, row in traces.items() if "medium" in label}
+    small = {label: row for label, row in traces.items() if label not in medium}
+    if small:
+        ratio = own(small, smallest, max)
+        yield Target("survivors up to 1 MiB: smallest card / live peak", ratio, "<=", 1.01)
+    if medium:
+        ratio = worst(medium, smallest, operator.truediv)
+        yield Target("survivors of 2 to 6 MiB: smallest card / PyTorch's", ratio, "<=", 1)
+
+
+def c10_targets(traces: Json) -> Iterator[Target]:
+    for suffix, words in (("", "default"), ("-side", "side")):
+        names = f"torch-c10{suffix}", f"weir-c10{suffix}"
+        speedup = over(traces, figure("ns_per_op"), *names, geometric_mean)
+        yield Target(f"c10::Allocator, {words} stream: times faster than PyTorch", speedup, ">=", 5)
 
 
 def micro_targets(micro: Json) -> Iterator[Target]:
@@ -104,12 +144,16 @@ def micro_targets(micro: Json) -> Iterator[Target]:
 
 
 def growth_targets(measures: Json) -> Iterator[Target]:
-    worst = read(lambda cases: max(map(growth.ratio, cases.values())), measures["cases"])
+    steepest = read(lambda cases: max(map(growth.ratio, cases.values())), measures["cases"])
     host = read(growth.host_bytes, {"host": measures["host"]})
     log = read(growth.log_ratio, {"log": measures["log"]})
-    yield Target("100 x the pool: times the instructions, worst", worst, "<=", 2)
+    yield Target("100 x the pool: times the instructions, worst", steepest, "<=", 2)
     yield Target("host bytes a block", host, "<=", 128)
     yield Target("a logged operation / an unlogged one", log, "<=", 5)
+    tag = read(growth.tag_ratio, {"log": measures["log"]})
+    stall = read(growth.longest_stall, {"stalls": measures["stalls"]})
+    yield Target("a tagged operation / an untagged one", tag, "<=", 1.5)
+    yield Target("a million blocks: the longest wait of a free, ms", stall, "<=", 5)
 
 
 def targets(run: Json) -> Iterator[Target]:
@@ -118,6 +162,12 @@ def targets(run: Json) -> Iterator[Target]:
         return
     if run["traces"] and {WEIR, TORCH} <= run["contenders"].keys():
         yield from trace_targets(run["traces"], run["contenders"])
+    if run.get("streams"):
+        yield from stream_targets(run["streams"])
+    if measured(run.get("survivors", {}), "tight"):
+        yield from survivor_targets(run["survivors"])
+    if run.get("c10"):
+        yield from c10_targets(run["c10"])
     yield from micro_targets(run["micro"])
     if run["growth"]:
         yield from growth_targets(run["growth"])

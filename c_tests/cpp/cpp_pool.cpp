@@ -276,3 +276,18 @@ POOL_TEST(plain_bytes_export_as_a_vector, HOST) {
     CHECK_EQ(weir::dtype_to_dlpack<DLDataType>(WEIR_COMPLEX128).bits, 128);
     THROWS(weir::dtype_from_dlpack(DLDataType{kDLFloat, 32, 4}), INVALID_ARGUMENT, "4 lanes");
 }
+
+POOL_TEST(an_arena_and_its_buffers_outlive_their_handles, EVERY_BACKEND) {
+    weir::buffer kept;
+    {
+        const weir::arena arena(weir::pool(backend->device, std::string(backend->options) + ",limit=64MiB"));
+        const void *first = arena.allocate(4 * MiB, WEIR_STREAM_ANY).data();
+        arena.pool().trim();
+        kept = arena.allocate(4 * MiB);
+        CHECK(kept.data() == first);
+        CHECK_EQ(arena.size(), 4 * MiB);
+    }
+    CHECK_EQ(reserved_on_device(), 4 * MiB);
+    kept.reset();
+    CHECK_EQ(reserved_on_device(), 0);
+}

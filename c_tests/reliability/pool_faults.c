@@ -359,6 +359,28 @@ SCENARIO(graphs, WITH_DRIVER, EVERY_FAULT) {
     close_pool(pool);
 }
 
+SCENARIO(graphs_that_share_an_arena, WITH_DRIVER, EVERY_FAULT) {
+    weir_pool *pool = open_pool(LIMITED);
+    CUstream stream = own_stream(), branch = own_stream();
+    weir_arena *arena = NULL;
+    graph graphs[2];
+    (void)ON_POOL(pool, weir_arena_create(pool, NULL, &arena));
+    for (size_t i = 0; i < COUNT_OF(graphs); i++) {
+        begin_capture(stream);
+        (void)ON_POOL(arena, weir_pool_join_arena(pool, arena, stream));
+        block *crossing = grab(pool, 4 * MiB, stream);
+        order(branch, stream);
+        use(crossing, branch), drop(crossing, branch);
+        order(stream, branch);
+        borrow(pool, 4 * MiB, stream);
+        graphs[i] = end_capture(stream);
+    }
+    OK(weir_arena_destroy(arena));
+    trim(pool, LIMIT);
+    for (size_t i = 0; i < COUNT_OF(graphs); i++) replay(graphs[i], stream), destroy_graph(graphs[i]);
+    close_pool(pool);
+}
+
 SCENARIO(a_graph_that_outlives_its_pool, WITH_DRIVER, EVERY_FAULT) {
     weir_pool *pool = open_pool(LIMITED);
     CUstream stream = stream_on(0, CU_STREAM_DEFAULT);

@@ -174,6 +174,7 @@ public:
 
 private:
     friend class weir::pool;
+    friend class arena;
 
     struct state {
         std::optional<weir::pool> pool;

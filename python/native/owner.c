@@ -1,4 +1,4 @@
-/* Capsules that own a pool, a block or a profiler.
+/* Capsules that own a pool, a block, an arena or a profiler.
  *
  * A capsule dies only when nothing can reach it. A __del__ or a weak reference's callback would run
  * earlier, while other finalizers in the same garbage may still use the handle. Each function here
@@ -67,6 +67,16 @@ static void release_block(const guard *held) {
 PyObject *weir_py_guard_block(pool_owner *owner, void *block) {
     weir_py_owner_retain(owner);
     return new_guard((guard){.release = release_block, .owner = owner, .object = block});
+}
+
+static void release_arena(const guard *held) {
+    weir_arena_destroy(held->object);
+    weir_py_owner_release(held->owner);
+}
+
+PyObject *weir_py_guard_arena(pool_owner *owner, weir_arena *arena) {
+    weir_py_owner_retain(owner);
+    return new_guard((guard){.release = release_arena, .owner = owner, .object = arena});
 }
 
 static void release_profiler(const guard *held) { weir_profiler_destroy(held->object); }

@@ -18,6 +18,8 @@ static atomic_long live_tags;
 /* While a task's tag stands in for it: a copy of the thread's own. */
 static pthread_key_t threads_tag;
 static _Thread_local bool is_standing_in;
+/* Until some task has had a tag, no thread need look at that. */
+static atomic_bool has_had_tags;
 /* Such as PyTorch's threads for the backward pass, which should not wait for the GIL. */
 static _Thread_local bool runs_no_python;
 
@@ -34,6 +36,7 @@ static void destroy_tag(PyObject *capsule) {
 PyObject *weir_py_task_tag(const char *name) {
     char *copy = strdup(name);
     PyObject *capsule = copy ? PyCapsule_New(copy, TAG, destroy_tag) : PyErr_NoMemory();
+    has_had_tags = true;
     if (capsule) live_tags++;
     else free(copy);
     return capsule;
@@ -61,7 +64,7 @@ static bool set_tasks_tag(void) {
 }
 
 void weir_py_follow_task(void) {
-    if ((live_tags > 0 && set_tasks_tag()) || !is_standing_in) return;
+    if (!has_had_tags || (live_tags > 0 && set_tasks_tag()) || !is_standing_in) return;
     char *own = pthread_getspecific(threads_tag);
     weir_tag_set(own);
     pthread_setspecific(threads_tag, NULL);

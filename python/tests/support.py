@@ -44,3 +44,10 @@ def run(command, env=None, status=0, cwd=None):
 def python(source, gpu=None, status=0, **variables):
     command = [sys.executable, "-c", textwrap.dedent(source)]
     return run(command, environment(gpu, **variables), status)
+
+
+def command(*arguments, status=0):
+    """Run the `weir` command: the installed one, or else this checkout's."""
+    installed = Path(sys.executable).with_name("weir")
+    program = installed if installed.exists() else ROOT / "target/release/weir"
+    return run([program, *arguments], environment(LD_PRELOAD=""), status)

@@ -345,3 +345,19 @@ def test_raw_blocks_follow_their_streams(sim):
         pool.free(other, main)
     del pool
     assert (sim.stat("physical_bytes"), sim.contexts(0)) == (0, 0)
+
+
+def test_an_arena_keeps_its_memory_until_it_and_its_blocks_are_gone():
+    pool = weir.Pool("host", limit="64MiB")
+    arena = weir.Arena(pool, "scratch")
+    block = arena.alloc(4 * 2**20)
+    pool.free(block)
+    pool.trim()
+    assert arena.size() == pool.stats().reserved_bytes == 4 * 2**20
+    with pytest.raises(weir.WrongStateError, match="not capturing"):
+        arena.join(None)
+    arena.claim(block, 1000)
+    del arena
+    pool.free(block)
+    pool.trim()
+    assert pool.stats().reserved_bytes == 0

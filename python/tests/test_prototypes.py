@@ -17,7 +17,9 @@ SCALARS = {
     **dict.fromkeys(
         ["weir_status", "weir_dtype", "weir_format", "weir_alloc_flags"], ctypes.c_uint32
     ),
-    **dict.fromkeys(["void *", "weir_stream", "weir_oom_handler"], ctypes.c_void_p),
+    **dict.fromkeys(
+        ["void *", "weir_stream", "weir_oom_handler", "weir_range_visitor"], ctypes.c_void_p
+    ),
 }
 
 

@@ -259,16 +259,10 @@ def test_it_is_too_late_once_cuda_has_started(sim):
     assert torch.cuda.memory_allocated() >= kept.nbytes
 
 
-def test_what_pytorch_disables_fails_loudly(sim):
+def test_sending_a_tensor_to_another_process_says_what_to_do(sim):
     weir.torch.install()
-    for call in [
-        torch.cuda.memory_snapshot,
-        torch.cuda.memory._record_memory_history,
-        torch.cuda.MemPool,
-        empty(10).untyped_storage()._share_cuda_,
-    ]:
-        with pytest.raises(RuntimeError, match="not yet support"):
-            call()
+    with pytest.raises(RuntimeError, match=r"Send tensor\.cpu\(\)"):
+        empty(10).untyped_storage()._share_cuda_()
 
 
 @pytest.mark.isolated(gpu="torch", SIMCUDA_TEARDOWN=1)

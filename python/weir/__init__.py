@@ -8,6 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from weir._arena import Arena
 from weir._convert import ANY_STREAM, NO_LIMIT, OWN_STREAM
 from weir._errors import (
     DriverError,
@@ -34,6 +35,7 @@ __all__ = [
     "ANY_STREAM",
     "NO_LIMIT",
     "OWN_STREAM",
+    "Arena",
     "Cause",
     "DriverError",
     "Error",

@@ -15,7 +15,7 @@ from weir._errors import check
 from weir._handle import Uncopyable
 from weir._native import api, capsules
 from weir._records import Timing
-from weir._scope import Scope
+from weir._scope import Scope, is_being_compiled, untraced
 
 Format: TypeAlias = Literal["text", "json", "prometheus", "chrome_trace"]
 
@@ -75,6 +75,8 @@ class Profiler(Uncopyable):
 
         None is the stream that PyTorch or CuPy has current when the span begins.
         """
+        if is_being_compiled():
+            return untraced()
         label = _convert.text(name, "a span's name")
         _convert.stream_handle(stream)  # A bad one fails here, not in the decorated function.
         return Scope("span", lambda: self._timed(label, stream))

@@ -2,10 +2,11 @@
 
 import functools
 import inspect
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from weir._errors import WrongStateError
 
@@ -14,6 +15,29 @@ Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
 _RUN_LATER = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+
+
+def is_being_compiled() -> bool:
+    """Whether torch.compile is tracing the caller, whose Python will then not run again."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+
+
+class Untraced:
+    """Stands in for a `Scope` there. Compiled kernels are fused and reordered across its edges."""
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *error: object) -> None:
+        return None
+
+    def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        return function
+
+
+def untraced() -> "Scope[None]":
+    return cast("Scope[None]", Untraced())
 
 
 class Scope(Generic[Value]):
@@ -47,6 +71,8 @@ class Scope(Generic[Value]):
 
         @functools.wraps(function)
         def scoped(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            if is_being_compiled():
+                return function(*arguments, **keywords)
             with self._make():
                 return function(*arguments, **keywords)
 

@@ -21,6 +21,7 @@ _MAX_GPUS = 128
 _gpu_pools: dict[int, Pool] = {}
 _host_pool: dict[str, Pool] = {}  # Keyed by the options that it was made with.
 _gpu_options = ""
+_gpu_keywords: dict[str, Option] = {}
 
 
 def shared_pool(device: str) -> Pool:
@@ -69,10 +70,15 @@ def configure_gpus(pools: Iterable[Pool], options: Mapping[str, Option]) -> None
         _gpu_pools[gpu] = pool
     check(hooks.weir_py_shared_set_options(text, opens_to_peers("cuda", wanted)))
     _gpu_options = wanted
+    _gpu_keywords.update(options)
     if "cupy" in sys.modules:
         hooks.weir_py_shared_need_copies()
     # NCCL would try to register the buffers of captured collectives, which needs export=on.
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+
+
+def gpu_options() -> Mapping[str, Option]:
+    return _gpu_keywords
 
 
 def gpus_that_refuse_copies() -> list[int]:

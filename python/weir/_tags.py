@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from weir import _convert
 from weir._errors import check
 from weir._native import api, capsules, hooks
-from weir._scope import Scope
+from weir._scope import Scope, is_being_compiled, untraced
 
 
 @dataclass(eq=False)
@@ -35,6 +35,8 @@ def tag(name: str | None) -> Scope[None]:
 
     The innermost tag counts, and None is no tag. A slash makes a hierarchy, as in "model/kv".
     """
+    if is_being_compiled():
+        return untraced()
     label = b"" if name is None else _convert.text(name, "a tag")
     return Scope("weir.tag", lambda: _tagged(label))
 

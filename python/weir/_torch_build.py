@@ -21,9 +21,9 @@ Kind = Literal["cpu", "cuda"]
 
 _TORCH = Path(torch.__file__).parent
 _ADAPTERS = PACKAGE / "adapters"
-_LIBRARIES = {"cpu": ["-lc10"], "cuda": ["-lc10", "-lc10_cuda", "-ltorch_cuda"]}
+_LIBRARIES = {"cpu": ["-lc10"], "cuda": ["-lc10", "-lc10_cuda"]}
 _FLAGS = [
-    *("-std=c++2a", "-O2", "-DNDEBUG", "-shared", "-fPIC"),
+    *("-std=c++2a", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fno-plt"),
     f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
 ]
 

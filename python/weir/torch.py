@@ -5,11 +5,12 @@
 
 import ctypes
 import functools
+from collections.abc import Iterable, Mapping
 
 import torch
 
-from weir import _shared, _torch_build
-from weir._convert import Option
+from weir import _shared, _torch_build, _workers
+from weir._convert import NO_LIMIT, Option
 from weir._errors import InvalidArgumentError, UnavailableError, WrongStateError, check
 from weir._pool import Pool
 
@@ -25,7 +26,7 @@ def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options
 
     Each GPU gets its shared pool: the one among `pools`, else one made with `options`, such as
     `limit="20GiB"`. `cpu=True` replaces the CPU allocator too, with a host pool made with the same
-    options. So does a host pool, given as `cpu` or among `pools`.
+    options. So does a host pool, given as `cpu` or among `pools`. Spawned workers inherit it.
     """
     global _cuda_installed
     gpu_pools, host_pool = _sort_pools(pools, cpu)
@@ -58,8 +59,18 @@ def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options
     if cuda_adapter:
         check(cuda_adapter.weir_torch_install_cuda())
         _cuda_installed = True
+        _workers.bequeath("cuda", install, _for_workers(_shared.gpu_options(), gpu_pools))
     if cpu_adapter and host_pool:
         check(cpu_adapter.weir_torch_install_cpu(ctypes.c_void_p(host_pool.handle)))
+        _workers.bequeath(
+            "cpu", install, {"cpu": True, "cuda": False, **_for_workers({}, [host_pool])}
+        )
+
+
+def _for_workers(options: Mapping[str, Option], pools: Iterable[Pool]) -> dict[str, Option]:
+    """A pool cannot be sent, so a worker makes its own, with the least of their limits."""
+    limit = min((pool.stats().limit_bytes for pool in pools), default=NO_LIMIT)
+    return {**options, **({"limit": limit} if limit < NO_LIMIT else {})}
 
 
 def _sort_pools(pools: tuple[Pool, ...], cpu: bool | Pool) -> tuple[list[Pool], Pool | None]:

@@ -118,6 +118,10 @@ cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long *id) {
     return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
+    FORWARD(cuStreamCreateWithPriority(stream, flags, priority));
+}
+
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
     *status = cudaStreamCaptureStatusNone;
     return cudaSuccess;

@@ -7,13 +7,14 @@ use crate::error::Result;
 use crate::extent::{Extent, GRANULE};
 use crate::os::lock::Lock;
 use crate::source::PageSource;
-use crate::space::Step;
+use crate::space::{Step, Zone};
 
 /// Addresses reserved for each byte that a pool may hold. Holes cost addresses and no memory.
 const ADDRESS_FACTOR: u64 = 2;
 /// With each so many pools on a device, new ones reserve half as much, down to `MIN_RANGE`.
 const POOLS_PER_HALVING: usize = 8;
 const MIN_RANGE: u64 = 1 << 30;
+/// Small blocks seldom fill much of a pool.
 const MODEST_DIVISOR: u64 = 64;
 
 #[derive(Default)]
@@ -37,8 +38,7 @@ pub struct Appetite {
     pub pools_on_device: usize,
     /// The addresses that such blocks have had so far.
     pub reserved: u64,
-    /// Small blocks seldom fill much of a pool.
-    pub is_modest: bool,
+    pub zone: Zone,
 }
 
 impl PageBacking {
@@ -66,7 +66,7 @@ impl PageBacking {
     /// At least `size` addresses, and far more if they are to be had.
     pub fn reserve(&self, size: u64, appetite: Appetite) -> Result<Option<Extent>> {
         let crowding = (appetite.pools_on_device / POOLS_PER_HALVING).min(32);
-        let share = if appetite.is_modest {
+        let share = if appetite.zone == Zone::Small {
             MODEST_DIVISOR
         } else {
             1
@@ -79,7 +79,10 @@ impl PageBacking {
         );
         let ample = (ample.min(self.largest_range())).min(self.source.spare_addresses());
 
-        let first = ample.max(size).next_multiple_of(GRANULE);
+        if size > appetite.zone.largest_range() {
+            return Ok(None);
+        }
+        let first = (ample.clamp(size, appetite.zone.largest_range())).next_multiple_of(GRANULE);
         let mut wanted = first;
         let range = loop {
             match self.source.reserve(wanted)? {

@@ -78,6 +78,7 @@ impl Blocks {
         self.tags.count_alloc(tag, bytes);
     }
 
+    #[cold]
     #[inline(never)]
     pub fn remove_tagged(&mut self, tag: u32, bytes: u64) {
         self.tags.count_free(tag, bytes);

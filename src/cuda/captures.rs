@@ -93,6 +93,16 @@ pub fn forget_ended() {
     }
 }
 
+/// For a capture that has been noted.
+pub fn is_in_progress(capture: u64) -> bool {
+    forget_ended();
+    state::is_driver_running()
+        && WITNESSES
+            .lock()
+            .iter()
+            .any(|witness| witness.capture == capture)
+}
+
 pub fn is_known_on(gpu: Gpu) -> bool {
     forget_ended();
     let is_there = |witness: &Witness| witness.context.gpu().ordinal() == gpu.ordinal();

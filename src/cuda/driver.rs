@@ -175,6 +175,8 @@ functions! {
         destroy: unsafe extern "C" fn(*mut c_void) as sys::CUhostFn,
         references: c_uint, flags: c_uint);
     cuUserObjectRelease(object: CUuserObject, count: c_uint);
+    cuGraphNodeGetDependencies(node: sys::CUgraphNode, dependencies: *mut sys::CUgraphNode,
+        count: *mut usize);
     cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, count: c_uint, flags: c_uint);
     cuEventCreate(event: *mut CUevent, flags: c_uint);
     cuEventDestroy_v2(event: CUevent);

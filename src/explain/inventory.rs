@@ -23,12 +23,16 @@ impl<'a> Inventory<'a> {
         }
     }
 
+    pub fn tag_of(&self, block: Block) -> &[u8] {
+        self.names.get(block.tag as usize).map_or(&[], |name| name)
+    }
+
     pub fn describe(&self, address: u64, block: Block) -> LiveBlock {
         let tensor = (block.tensor != 0).then(|| (self.tensor_of)(address, block));
         LiveBlock {
             address,
             bytes: block.requested,
-            tag: (self.names.get(block.tag as usize)).map_or_else(Vec::new, |name| name.to_vec()),
+            tag: self.tag_of(block).to_vec(),
             tensor: tensor.flatten(),
         }
     }

@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{Inventory, Title};
-use crate::extent::Extent;
 use crate::limits::UNLIMITED;
 use crate::report::pool::{Layout, LiveBlock, Segment, Summary, Use};
-use crate::space::Piece;
+use crate::space::{Hold, Seen, Wait};
 use crate::stats::Stats;
 
 const LARGEST_BLOCKS: usize = 100;
@@ -39,10 +38,13 @@ pub fn summary(
 }
 
 pub fn layout(pool: &Title, inventory: &Inventory) -> Layout {
-    let describe = |(extent, piece): (Extent, Piece)| match piece {
-        Piece::Live(block) => (extent, Use::Live(inventory.describe(extent.start, block))),
-        Piece::Pending => (extent, Use::Pending),
-        Piece::Free => (extent, Use::Free),
+    let describe = |piece: Seen| match (piece.block, piece.hold) {
+        (Some(block), _) => (
+            piece.extent,
+            Use::Live(inventory.describe(piece.extent.start, block)),
+        ),
+        (None, Hold::Until(Wait::Passed)) => (piece.extent, Use::Free),
+        (None, _) => (piece.extent, Use::Pending),
     };
     let segments = (inventory.census.layout())
         .into_iter()

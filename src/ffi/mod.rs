@@ -2,7 +2,9 @@
 //! become `include/weir.h`, and the conventions that its preamble states hold for every function.
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+mod arenas;
 mod arguments;
+mod breakdown;
 mod captures;
 mod dtype;
 mod guard;
@@ -13,18 +15,22 @@ mod panic_tests;
 mod pool;
 mod pool_output;
 mod profiler;
+mod ranges;
 mod stats;
 mod status;
 mod system;
 mod tags;
 mod types;
 
+pub use arenas::*;
+pub use breakdown::*;
 pub use captures::*;
 pub use dtype::*;
 pub use oom::*;
 pub use pool::*;
 pub use pool_output::*;
 pub use profiler::*;
+pub use ranges::*;
 pub use stats::*;
 pub use status::*;
 pub use system::*;

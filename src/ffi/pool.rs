@@ -229,7 +229,7 @@ fn alloc_untagged(pool: &Pool, bytes: u64, stream: Stream, wishes: Wishes) -> Re
 }
 
 #[cold]
-fn unusual_size(bytes: usize) -> Result<()> {
+pub(super) fn unusual_size(bytes: usize) -> Result<()> {
     match bytes {
         0 => Ok(()),
         _ => Err(Error::invalid(format_args!(
@@ -256,6 +256,8 @@ fn unusual_size(bytes: usize) -> Result<()> {
 /// out of other hands, until some time after that graph and its executables are gone. A capture
 /// reuses only blocks that it made itself; an older one counts as freed on WEIR_STREAM_ANY too. A
 /// block allocated before a capture and freed after it is the caller's to keep alive.
+/// A block goes from one stream of a capture to another once the graph's edges order the two.
+/// A request or a trim that needs a destroyed graph's memory waits a moment for it.
 /// Within one capture a stream is known by its handle alone, so one that has freed a block there
 /// must not be destroyed, and its handle given to another branch, until the capture has ended.
 #[unsafe(no_mangle)]
@@ -293,7 +295,7 @@ pub unsafe extern "C" fn weir_pool_alloc_with(
 }
 
 #[inline(always)]
-fn wishes_of(flags: weir_alloc_flags) -> Result<Wishes> {
+pub(super) fn wishes_of(flags: weir_alloc_flags) -> Result<Wishes> {
     if flags & !(WEIR_ALLOC_REUSE_STREAM | WEIR_ALLOC_VOUCHED | WEIR_ALLOC_PATIENT) != 0 {
         return Err(Error::invalid(format_args!(
             "`flags` is {flags:#x}; combine the constants WEIR_ALLOC_*"
@@ -460,6 +462,13 @@ pub unsafe extern "C" fn weir_pool_trim(pool: *mut weir_pool, keep_bytes: usize)
 pub unsafe extern "C" fn weir_pool_set_limit(pool: *mut weir_pool, bytes: usize) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.
     unsafe { tidy_with_pool(pool, |pool| pool.set_limit(bytes as u64)) }
+}
+
+/// The same, but live blocks may need more: then the pool keeps what they do, and cannot grow.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_pool_limit_growth(pool: *mut weir_pool, bytes: usize) -> weir_status {
+    // SAFETY: the caller passes a live pool, or NULL.
+    unsafe { tidy_with_pool(pool, |pool| pool.limit_growth(bytes as u64)) }
 }
 
 /// A request that would succeed now, if nobody else takes memory; within 1% of the device, or two

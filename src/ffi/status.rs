@@ -27,7 +27,7 @@ pub const WEIR_ERROR_IO: weir_status = 7;
 pub const WEIR_ERROR_INTERNAL: weir_status = 8;
 
 /// Goes up by one whenever something is added. A library at or above the header's number fits.
-pub const WEIR_API_VERSION: u32 = 2;
+pub const WEIR_API_VERSION: u32 = 3;
 
 pub(super) fn status_of(kind: Kind) -> weir_status {
     match kind {

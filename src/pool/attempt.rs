@@ -28,6 +28,9 @@ pub struct Attempt {
     /// It is known whether the device-wide fence would spare the headroom.
     pub has_weighed_sync: bool,
     pub has_shed_outgrown: bool,
+    pub has_awaited_graphs: bool,
+    /// `graph::ends` before the request last looked at the lanes.
+    pub graph_ends: u64,
     /// Whether the work that freeing a segment would wait for was done in time, once that is known.
     pub is_drained: Option<bool>,
     pub has_synchronized: bool,
@@ -71,6 +74,8 @@ pub enum Next {
     Synchronize {
         for_siblings: bool,
     },
+    /// Give graphs that may just have been destroyed a moment to say so.
+    AwaitGraphs,
     /// Wait for the work that freeing a segment would.
     Drain,
     /// Free this many bytes of segments, if that will not take long.

@@ -4,6 +4,7 @@ use super::attempt::Request;
 use super::handler::Handlers;
 use crate::blocks::Blocks;
 use crate::error::Result;
+use crate::fence::OwnerId;
 use crate::journal::{Action, Journal, LogFile, Row};
 use crate::limits::Limit;
 use crate::space::{Claim, Space, Stream, Terms, Usage, User};
@@ -32,7 +33,7 @@ impl Books {
         let start = self
             .space
             .try_take::<OWNED_TOO>((bytes, 0), stream, terms)?;
-        self.meter.count_alloc(bytes);
+        self.count_alloc(bytes, OWNED_TOO && self.space.order().is_owned(terms));
         Some(start)
     }
 
@@ -49,7 +50,7 @@ impl Books {
         }
         let tag = self.blocks.known_tag(tag)?;
         let start = self.space.try_take::<true>((bytes, tag), stream, terms)?;
-        self.meter.count_alloc(bytes);
+        self.count_alloc(bytes, self.space.order().is_owned(terms));
         self.blocks.add_tagged(tag, bytes);
         Some(start)
     }
@@ -58,7 +59,7 @@ impl Books {
     pub fn try_alloc_for(&mut self, user: User, bytes: u64) -> Option<u64> {
         (!self.journal.is_listening()).then_some(())?;
         let start = self.space.try_take_for(user, bytes)?;
-        self.meter.count_alloc(bytes);
+        self.count_alloc(bytes, user.owner != OwnerId::NONE);
         Some(start)
     }
 
@@ -68,18 +69,39 @@ impl Books {
             return None;
         }
         let block = self.space.try_free::<OWNED_TOO>(address, stream)?;
-        self.meter.count_free(block.requested);
+        self.count_free(block.requested, OWNED_TOO && block.owner != OwnerId::NONE);
         if block.tag != 0 {
             self.blocks.remove_tagged(block.tag, block.requested);
         }
         Some(())
     }
 
+    #[inline(always)]
+    fn count_alloc(&mut self, bytes: u64, has_owner: bool) {
+        self.meter.count_alloc(bytes);
+        if has_owner {
+            (self.meter.breakdown).count_alloc(bytes);
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_free(&mut self, bytes: u64, has_owner: bool) {
+        self.meter.count_free(bytes);
+        if has_owner {
+            (self.meter.breakdown).count_free(bytes);
+        }
+    }
+
+    /// After memory has been taken, moved or returned.
+    pub fn recount_zones(&mut self) {
+        self.meter.breakdown.note_small(self.space.small_units());
+    }
+
     /// Serves a request if that takes no memory call.
     #[inline]
     pub fn try_serve(&mut self, request: &Request) -> Result<Option<u64>> {
         let usage = self.usage();
-        let claim = (self.space).claim(request.size, request.user.identity, usage)?;
+        let claim = (self.space).claim(request.size, request.user, usage)?;
         Ok(claim.map(|claim| self.serve(claim, request)))
     }
 
@@ -87,7 +109,7 @@ impl Books {
     pub fn serve(&mut self, claim: Claim, request: &Request) -> u64 {
         let block = self.blocks.add(request.bytes, request.label, request.user);
         let start = self.space.commit(claim, block);
-        self.meter.count_alloc(request.bytes);
+        self.count_alloc(request.bytes, block.owner != OwnerId::NONE);
         self.note(
             Action::Allocate,
             start,

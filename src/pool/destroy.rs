@@ -2,7 +2,8 @@
 //! its device's figures, until a later call can give that memory back.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Pool;
 use super::devices::REGISTRIES;
@@ -10,11 +11,16 @@ use crate::cuda::barrier::Barrier;
 use crate::cuda::captures;
 use crate::cuda::context::release_leftovers;
 use crate::cuda::driver::is_fatal;
-use crate::cuda::{state, trial};
+use crate::cuda::{graph, state, trial};
 use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 use crate::explain::Holders;
-use crate::text::Bytes;
+use crate::space::Wait;
+use crate::text::{Bytes, quoted};
+
+/// `graph::ends` when all lingering pools were last seen to wait for nothing but graphs.
+static RESTING_AT: AtomicU64 = AtomicU64::new(RESTLESS);
+const RESTLESS: u64 = u64::MAX;
 
 /// `handle` is only compared, so a pool that is already gone is refused rather than entered.
 pub fn destroy(handle: *const Pool) -> Result<()> {
@@ -34,8 +40,20 @@ pub fn destroy(handle: *const Pool) -> Result<()> {
 
 /// Gives back whatever destroyed pools can now let go of. Errors leave it for the next time.
 pub fn reap() {
-    for pool in REGISTRIES.lingering() {
-        pool.contain(|_| pool.try_to_vanish());
+    let ends = graph::ends();
+    if RESTING_AT.load(SeqCst) != ends {
+        RESTING_AT.store(ends, SeqCst);
+        for pool in REGISTRIES.lingering() {
+            let is_resting = pool.contain(|_| {
+                if pool.books.lock().space.has_news_of_graphs() || !pool.has_only_graphs() {
+                    pool.try_to_vanish();
+                }
+                pool.has_only_graphs()
+            });
+            if is_resting != Some(true) {
+                RESTING_AT.store(RESTLESS, SeqCst);
+            }
+        }
     }
     captures::forget_ended();
     trial::release_leftovers();
@@ -49,7 +67,9 @@ impl Pool {
         }
         self.check_unused()?;
         self.flush_log();
-        let emptied = self.trim(0).and_then(|()| self.return_empty_ranges(0));
+        let emptied = self
+            .trim_as_is(0)
+            .and_then(|()| self.return_empty_ranges(0));
         // Nobody will wait for the device on the pool's behalf once those graphs are gone.
         let has_graph_owners = self.books.lock().space.order().has_graph_owners();
         let emptied = emptied.and_then(|()| {
@@ -111,6 +131,12 @@ impl Pool {
                 Holders::of(&self.inventory(books, moment)).largest
             )));
         }
+        if let Some(name) = books.space.open_arena() {
+            return Err(Error::wrong_state(format_args!(
+                "{self} still has the arena {}; call weir_arena_destroy first",
+                quoted(name.as_bytes())
+            )));
+        }
         if books.handlers.is_running() {
             return Err(Error::wrong_state(format_args!(
                 "{self} is running its out-of-memory handler; destroy it once that request returns"
@@ -124,7 +150,17 @@ impl Pool {
         self.close_log();
         if self.registry.leave(self) {
             self.try_to_vanish();
+            RESTING_AT.store(RESTLESS, SeqCst);
         }
+    }
+
+    /// Whether nothing more can go until a graph does.
+    fn has_only_graphs(&self) -> bool {
+        let books = self.books.lock();
+        let is_dead = self.ended_in_dead_context.load(Relaxed);
+        !is_dead
+            && books.space.order().waits().is_only(Wait::Graph)
+            && books.space.movable_bytes() == 0
     }
 
     /// Frees in a dead context have no events. Its work is over once it is reset, or works again.

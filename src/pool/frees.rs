@@ -3,6 +3,7 @@
 use super::Pool;
 use super::books::Books;
 use crate::error::{Error, Result};
+use crate::fence::OwnerId;
 use crate::journal::Action;
 use crate::os::poison::{Locked, StillLocked};
 use crate::space::{Live, Stream};
@@ -14,7 +15,10 @@ impl Pool {
         if stream == Stream::OWN {
             return self.free_to_owner(address);
         }
-        let warm = (self.books).try_first(|books| books.try_free::<false>(address, stream));
+        let warm = (self.books).try_first(
+            #[inline(always)]
+            |books| books.try_free::<false>(address, stream),
+        );
         warm.or_else(|books| self.free_if_owned(books, address, stream))
     }
 
@@ -30,7 +34,10 @@ impl Pool {
 
     #[inline(never)]
     fn free_to_owner(&self, address: u64) -> Result<()> {
-        let warm = (self.books).try_first(|books| books.try_free::<true>(address, Stream::OWN));
+        let warm = (self.books).try_first(
+            #[inline(always)]
+            |books| books.try_free::<true>(address, Stream::OWN),
+        );
         warm.or_else(|books| self.free_in_full(books.go_on(), address, Stream::OWN))
     }
 
@@ -46,7 +53,7 @@ impl Pool {
         } else {
             space.finish_free(free, blocks.other_uses(block))?;
             blocks.remove(block);
-            books.meter.count_free(block.requested);
+            books.count_free(block.requested, block.owner != OwnerId::NONE);
             books.note(Action::Free, address, block.requested, block.tag, stream);
         }
         books.space.forget_finished_streams();

@@ -21,7 +21,7 @@ impl Pool {
         room: &Room,
         attempt: &mut Attempt,
     ) -> Result<Growth> {
-        let (size, user) = (request.size, request.user.identity);
+        let (size, user) = (request.size, request.user);
         let mut books = self.lock_to_grow(request, room)?;
         let supply = Supply {
             room: room.easy(),
@@ -57,7 +57,7 @@ impl Pool {
                                 books.space.place(size, user, supply, room.hard(), None)?;
                             Ok(matches!(placing, Placing::Found(_)))
                         };
-                        return match is_worth_waiting(&books, request, room, attempt) {
+                        return match is_worth_waiting(&mut books, request, room, attempt)? {
                             true => Ok(Growth::Short(Shortage {
                                 lack,
                                 details: None,
@@ -91,7 +91,10 @@ impl Pool {
         if uneasy > 0 {
             books.space.note_headroom_taken();
         }
-        let claim = books.space.finish_claim(pending, request.stream, user);
+        let claim = books
+            .space
+            .finish_claim(pending, request.stream, user.identity);
+        books.recount_zones();
         Ok(Growth::Served(books.serve(claim, request)))
     }
 
@@ -99,11 +102,15 @@ impl Pool {
     pub(super) fn add_range(&self, pages: &PageBacking, size: u64, zone: Zone) -> Result<bool> {
         let (pools_on_device, books) = (self.registry.pool_count(), self.books.lock());
         let appetite = Appetite {
-            pools_on_device,
+            pools_on_device: pools_on_device + books.space.arena_count(),
             capacity: self.capacity(&books),
             device_bytes: self.device_bytes,
-            reserved: books.space.addresses_of(zone),
-            is_modest: zone == Zone::Small,
+            reserved: if books.space.arena_count() > 0 {
+                0
+            } else {
+                books.space.addresses_of(zone)
+            },
+            zone,
         };
         drop(books);
         let range = pages.reserve(size, appetite)?;
@@ -176,9 +183,19 @@ impl Pool {
 }
 
 /// A pool at its limit waits often, so the usual case is told without counting all blocks.
-fn is_worth_waiting(books: &Books, request: &Request, room: &Room, attempt: &Attempt) -> bool {
-    let once_done = || (books.space).lack_once_done(request.size, request.user.identity);
-    !attempt.is_out_of_time && once_done().is_some_and(|lack| lack <= room.hard())
+fn is_worth_waiting(
+    books: &mut Books,
+    request: &Request,
+    room: &Room,
+    attempt: &Attempt,
+) -> Result<bool> {
+    let (space, user) = (&mut books.space, request.user);
+    Ok(match user.arena {
+        _ if attempt.is_out_of_time => false,
+        Some(_) => space.arena_awaits_work(user)?,
+        None => (space.lack_once_done(request.size, user.identity))
+            .is_some_and(|lack| lack <= room.hard()),
+    })
 }
 
 /// What to try before taking `uneasy` bytes of the headroom, while up to `elsewhere` may be idle.

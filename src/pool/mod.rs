@@ -10,6 +10,7 @@
 //! gate held, and whatever can wait for the device is done with no lock at all.
 #![forbid(unsafe_code)]
 
+mod arenas;
 mod attempt;
 mod books;
 mod census;
@@ -18,6 +19,7 @@ mod create;
 mod destroy;
 mod devices;
 mod frees;
+mod graphs;
 mod grow;
 mod handler;
 mod headroom;
@@ -38,6 +40,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use arenas::{Arena, is_arena};
 use books::Books;
 pub use config::Config;
 pub use destroy::{destroy, reap};

@@ -8,8 +8,8 @@ use crate::explain;
 use crate::extent::{Extent, GRANULE};
 use crate::limits::Ceiling;
 use crate::report::pool::{Layout, Summary};
-use crate::space::{Identity, Wait};
-use crate::stats::Stats;
+use crate::space::{Identity, Seen, Wait};
+use crate::stats::{Breakdown, Stats};
 use crate::text::quoted;
 
 impl Pool {
@@ -17,6 +17,31 @@ impl Pool {
     pub fn stats(&self) -> (Stats, u64) {
         let books = self.books.lock();
         (*books.meter.stats(), books.limit.settled())
+    }
+
+    pub fn breakdown(&self) -> Breakdown {
+        let mut books = self.books.lock();
+        books.recount_zones();
+        books.meter.breakdown
+    }
+
+    pub fn reset_totals(&self) {
+        self.books.lock().meter.breakdown.reset_totals();
+    }
+
+    /// Calls `visit` with each piece, its tag and the run that it is in, with no lock held.
+    pub fn visit(&self, mut visit: impl FnMut(Seen, &[u8], Extent)) {
+        let (books, moment, _) = self.take_moment(self.books.lock());
+        let inventory = self.inventory(books, moment);
+        for (run, pieces) in inventory.census.layout() {
+            for piece in pieces {
+                visit(
+                    piece,
+                    piece.block.map_or(&[], |block| inventory.tag_of(block)),
+                    run,
+                );
+            }
+        }
     }
 
     pub fn tag_stats(&self, tag: &[u8]) -> Result<Stats> {

@@ -3,7 +3,9 @@
 use super::Pool;
 use super::books::Books;
 use crate::backing::{Backing, PageBacking, SegmentBacking};
+use crate::cuda::graph;
 use crate::error::{Error, Result};
+use crate::limits::Limit;
 use crate::os::poison::Locked;
 use crate::registry::Gate;
 use crate::space::{Identity, Wait};
@@ -104,10 +106,23 @@ impl Pool {
         let gate = self.registry.gate();
         let excess = self.books.lock().meter.reserved().saturating_sub(keep);
         let (_gate, given) = self.give_back(gate, excess)?;
+        self.books.lock().recount_zones();
         Ok(given >= excess)
     }
 
     pub fn trim(&self, keep: u64) -> Result<()> {
+        loop {
+            let ends = graph::ends();
+            self.trim_as_is(keep)?;
+            let is_done = self.books.lock().meter.reserved() <= keep;
+            if is_done || !self.await_graphs_briefly(ends) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Without waiting for graphs.
+    pub(super) fn trim_as_is(&self, keep: u64) -> Result<()> {
         self.books.lock().space.notice_reset();
         if !self.shrink_to(keep)? {
             let mut books = self.books.lock();
@@ -147,6 +162,15 @@ impl Pool {
             Err(_) => space.put_back(range, zone),
         }
         result.map(|()| true)
+    }
+
+    /// `set_limit`, but the pool may hold more than it for as long as its blocks do.
+    pub fn limit_growth(&self, limit: u64) -> Result<()> {
+        let gate = self.registry.gate();
+        self.books.lock().limit = Limit::new(limit);
+        drop(gate);
+        let is_over = self.books.lock().meter.reserved() > limit;
+        if is_over { self.trim(limit) } else { Ok(()) }
     }
 
     pub fn set_limit(&self, limit: u64) -> Result<()> {

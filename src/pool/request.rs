@@ -11,13 +11,14 @@ use super::handler::Rescue;
 use super::waiting::with_waits_of;
 use crate::backing::Backing;
 use crate::blocks::Label;
+use crate::cuda::graph;
 use crate::error::{Error, Kind, Result};
 use crate::explain::Refusal;
 use crate::journal::Action;
 use crate::os::cancel;
 use crate::os::poison::{Locked, StillLocked};
 use crate::registry::Gate;
-use crate::space::{Stream, Terms, Wait};
+use crate::space::{Stream, Terms, User, Wait};
 
 /// How a request differs from the pool's defaults.
 #[derive(Clone, Copy, Default)]
@@ -43,8 +44,10 @@ impl Pool {
 
     #[inline(never)]
     fn alloc_for_owner(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
-        let warm =
-            (self.books).try_first(|books| books.try_alloc::<true>(bytes, stream, wishes.terms));
+        let warm = (self.books).try_first(
+            #[inline(always)]
+            |books| books.try_alloc::<true>(bytes, stream, wishes.terms),
+        );
         warm.or_else(|books| {
             self.alloc_in_full(books.go_on(), bytes, stream, wishes, &Label::default())
         })
@@ -109,6 +112,18 @@ impl Pool {
         {
             return Ok(start);
         }
+        self.alloc_for(books, user, (bytes, stream), wishes, label)
+    }
+
+    #[inline(never)]
+    pub(super) fn alloc_for(
+        &self,
+        mut books: Locked<Books>,
+        user: User,
+        (bytes, stream): (u64, Stream),
+        wishes: Wishes,
+        label: &Label,
+    ) -> Result<u64> {
         let request = Request {
             bytes,
             size: books.space.aligned(bytes + books.journal.red_zone()),
@@ -140,9 +155,17 @@ impl Pool {
         let _deferred = cancel::defer();
         reap();
         let (mut attempt, mut rescue) = (Attempt::new(request), Rescue::new());
-        let mut host_use = None;
+        let (mut host_use, mut was_short) = (None, false);
         loop {
-            match self.next(request, &mut attempt)? {
+            let next = self.next(request, &mut attempt)?;
+            if !matches!(next, Next::Return(_)) && !std::mem::replace(&mut was_short, true) {
+                self.books.lock().meter.breakdown.shortages += 1;
+            }
+            match next {
+                Next::AwaitGraphs => {
+                    attempt.has_awaited_graphs = true;
+                    self.await_graphs(request, &mut attempt)?;
+                }
                 Next::Return(start) => return Ok(start),
                 Next::Wait => self.wait_for_progress(request, &mut attempt)?,
                 Next::FenceLate => {
@@ -182,7 +205,7 @@ impl Pool {
                 }
             }
             let mut books = self.books.lock();
-            let (user, usage) = (request.user.identity, books.usage());
+            let (user, usage) = (request.user, books.usage());
             if let Some(claim) = books.space.claim_recovered(request.size, user, usage)? {
                 return Ok(books.serve(claim, request));
             }
@@ -201,6 +224,7 @@ impl Pool {
 
     /// Grows, with the other pools' idle memory if need be, or finds that it cannot.
     fn next(&self, request: &Request, attempt: &mut Attempt) -> Result<Next> {
+        attempt.graph_ends = graph::ends();
         let mut books = self.books.lock();
         books.space.prepare_to_grow()?;
         let (usage, capacity) = (books.usage(), self.capacity(&books));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Pool;
-use super::attempt::{Attempt, Growth, Request};
+use super::attempt::{Attempt, Growth, Request, Shortage};
 use super::books::Books;
 use super::grow::before_headroom;
 use crate::backing::SegmentBacking;
@@ -35,7 +35,10 @@ impl Pool {
         if uneasy > 0 {
             books.space.recover_all(user)?;
         }
-        if let Some(claim) = books.space.claim_in_segment(request.size, user, uneasy > 0) {
+        if let Some(claim) = books
+            .space
+            .claim_in_segment(request.size, request.user, uneasy > 0)?
+        {
             return Ok(Growth::Served(books.serve(claim, request)));
         }
         let is_stalled = attempt.is_drained == Some(false);
@@ -45,10 +48,15 @@ impl Pool {
         };
         let lack = needed.saturating_sub(idle);
         if lack > room.hard() {
+            if !attempt.is_out_of_time && books.space.arena_awaits_work(request.user)? {
+                let (lack, details) = (Some(lack), None);
+                return Ok(Growth::Short(Shortage { lack, details }));
+            }
             let fits = |books: &mut Books| {
                 books.space.recover_all(user)?;
                 let is_freer = !is_stalled && books.space.movable_bytes() > idle;
-                Ok(is_freer || books.space.has_hole_for(request.size, user))
+                Ok(is_freer
+                    || request.user.arena.is_none() && books.space.has_hole_for(request.size, user))
             };
             return self.short(books, request, Some(lack), true, fits);
         }
@@ -82,8 +90,11 @@ impl Pool {
         if uneasy > 0 {
             books.space.note_headroom_taken();
         }
-        let claim = books.space.add_segment(segment, request.size);
-        Ok(Growth::Served(books.serve(claim, request)))
+        let claim = books.space.add_segment(segment, request.size, request.user);
+        books.recount_zones();
+        Ok(claim.map_or(Growth::Again, |claim| {
+            Growth::Served(books.serve(claim, request))
+        }))
     }
 
     pub(super) fn shed_outgrown(&self, request: &Request, bytes: u64) -> Result<()> {

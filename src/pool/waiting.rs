@@ -70,6 +70,16 @@ impl Pool {
                 (lack, coming) = (lack.into_iter().chain(lack_then).min(), coming_then);
             }
         }
+        if may_wait && waits.has(Wait::Graph) && !attempt.has_awaited_graphs {
+            let held =
+                |pool: &Arc<Pool>| pool.contain(|pool| pool.census().bytes_freed_by(Wait::Graph));
+            let room = room.after_siblings_give(siblings.iter().filter_map(held).sum());
+            if (after.lack_after(Wait::Graph))
+                .is_some_and(|lack| room.tightest(lack).shortfall(lack) == 0)
+            {
+                return Ok(Next::AwaitGraphs);
+            }
+        }
         let short = Shortfall {
             requested: request.bytes,
             size: request.size,
@@ -154,7 +164,9 @@ impl Pool {
         if let Some(fence) = fence
             && fence.wait()?
         {
-            self.books.lock().space.pass(&fence);
+            let mut books = self.books.lock();
+            books.space.pass(&fence);
+            books.meter.breakdown.synchronizations += 1;
         }
         Ok(())
     }

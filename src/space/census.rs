@@ -2,23 +2,11 @@
 //! reports, and it works on a copy, with no lock held.
 
 use super::Space;
-use super::heap::{Block, HeapCopy, Hole, Node, NodeId, State};
-use super::order::{Progress, Wait, Waits};
-use super::pages::Idle;
-use crate::Map;
+use super::heap::{Block, Hole};
+use super::moment::{Hold, Moment, Seen};
+use super::order::{Wait, Waits};
 use crate::extent::{Extent, GRANULE, runs};
-use crate::fence::Fence;
 use crate::stats::Parts;
-
-/// What is copied in one hold of the lock: about a quarter of a millisecond's work.
-const NODES_PER_TURN: usize = 8192;
-
-/// What keeps memory from serving elsewhere. The later ones are the firmer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Hold {
-    Until(Wait),
-    Live,
-}
 
 /// A page at its home, or a segment: what can be moved or given back only as a whole.
 struct Unit {
@@ -31,30 +19,10 @@ struct Unit {
     graph: u64,
 }
 
-/// The space at one moment.
-pub struct Moment {
-    heap: HeapCopy,
-    /// None for segments.
-    homes: Option<Vec<(Extent, Option<Idle>)>>,
-    lanes: Vec<Progress>,
-    waits: Waits,
-    /// The firmest wait of each block that has several.
-    awaited: Map<NodeId, Wait>,
-    reserved: u64,
-}
-
 pub struct Census {
     moment: Moment,
     /// By address.
     units: Vec<Unit>,
-}
-
-/// What a part of the pool's memory is doing.
-pub enum Piece {
-    Live(Block),
-    /// Freed, but the device or a graph may still use it.
-    Pending,
-    Free,
 }
 
 /// What a request that cannot be served now would lack after each kind of wait. A lack is the
@@ -64,13 +32,13 @@ pub struct AfterWaiting {
     /// that the fences have passed, which must not be taken for there being nothing to wait for.
     pub waits: Waits,
     /// For each of `RESORTS`.
-    lacks: [Option<u64>; 3],
+    lacks: [Option<u64>; 4],
     pub parts: Parts,
     pub is_paged: bool,
 }
 
 /// What a request can do something about.
-const RESORTS: [Wait; 3] = [Wait::Queued, Wait::Unfenced, Wait::AnyStream];
+const RESORTS: [Wait; 4] = [Wait::Queued, Wait::Unfenced, Wait::AnyStream, Wait::Graph];
 
 impl AfterWaiting {
     /// The lack once fences up to `wait` have passed.
@@ -86,47 +54,9 @@ impl Space {
             false => self.order.wait(hole.fence),
         }
     }
-
-    /// Takes one turn at copying, and gives the moment once that is done. Until then it must be
-    /// called again. The pool holds `reserved` bytes.
-    pub fn take_moment(&mut self, copy: &mut HeapCopy, reserved: u64) -> Option<Moment> {
-        self.heap.copy_some(copy, NODES_PER_TURN).then_some(())?;
-        let firmest = |(&id, fences): (&NodeId, &Vec<Fence>)| {
-            Some((id, fences.iter().map(|&f| self.order.wait(f)).max()?))
-        };
-        Some(Moment {
-            heap: std::mem::take(copy),
-            homes: self.is_paged.then(|| self.pages.homes()),
-            lanes: self.order.all_progress(),
-            waits: self.order.waits(),
-            awaited: self.awaiting_fences.iter().filter_map(firmest).collect(),
-            reserved,
-        })
-    }
-
-    pub fn forked(&mut self) {
-        self.heap.abandon_copies();
-    }
 }
 
 impl Moment {
-    fn wait(&self, fence: Fence) -> Wait {
-        self.lanes[fence.lane.index()].wait(fence.tick)
-    }
-
-    /// What holds a node, and which part of it.
-    fn hold_on(&self, id: NodeId, node: &Node) -> (Hold, Extent) {
-        match (node.hole(), node.state()) {
-            (Some(hole), _) if hole.dirty.is_empty() => (Hold::Until(Wait::Passed), hole.dirty),
-            (Some(hole), _) => (Hold::Until(self.wait(hole.fence)), hole.dirty),
-            (_, State::SetAside(_)) => {
-                let firmest = self.awaited.get(&id).copied();
-                (firmest.map_or(Hold::Live, Hold::Until), node.extent())
-            }
-            _ => (Hold::Live, node.extent()),
-        }
-    }
-
     pub fn census(mut self) -> Census {
         let unit = |extent, idle: Option<Wait>| Unit {
             extent,
@@ -141,15 +71,19 @@ impl Moment {
             Some(homes) => (homes.iter())
                 .map(|&(extent, idle)| unit(extent, idle.map(|idle| self.wait(idle.fence))))
                 .collect(),
-            None => (self.heap.ranges().map(|(extent, ..)| unit(extent, None))).collect(),
+            None => (self
+                .ranges()
+                .into_iter()
+                .map(|(extent, _)| unit(extent, None)))
+            .collect(),
         };
         let mut first = 0;
-        for (id, node) in self.heap.nodes() {
-            let (hold, extent) = self.hold_on(id, node);
+        for node in self.all() {
+            let (hold, extent) = (node.hold, node.held);
             if extent.is_empty() {
                 continue;
             }
-            let requested = node.block().map_or(0, |block| block.requested);
+            let requested = node.block.map_or(0, |block| block.requested);
             first += units[first..]
                 .iter()
                 .take_while(|u| u.extent.end <= extent.start)
@@ -186,7 +120,7 @@ impl Census {
 
     /// The live blocks, by address.
     pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
-        self.moment.heap.blocks()
+        (self.moment.all()).filter_map(|node| Some((node.extent.start, node.block?)))
     }
 
     /// `can_add` says whether there are fresh addresses to be had.
@@ -213,54 +147,41 @@ impl Census {
         }
     }
 
-    /// Each run of consecutive pages, or each segment, with the pieces that tile it.
-    pub fn layout(&self) -> Vec<(Extent, Vec<(Extent, Piece)>)> {
-        let units: Vec<_> = self.units.iter().map(|unit| unit.extent).collect();
-        let extents = if self.is_paged() { runs(units) } else { units };
-        let mut layout: Vec<_> = extents.into_iter().map(|run| (run, Vec::new())).collect();
-        let mut first = 0;
-        for (id, whole) in self.moment.heap.nodes() {
-            let node = whole.extent();
-            let before = layout[first..]
-                .iter()
-                .take_while(|(run, _)| run.end <= node.start);
-            first += before.count();
-            let touched = layout[first..]
-                .iter_mut()
-                .take_while(|(run, _)| run.start < node.end);
-            touched
-                .for_each(|(run, pieces)| self.add_pieces(id, whole, node.overlap(*run), pieces));
+    /// Each run of consecutive pages in one range, or each segment, with the pieces that tile it.
+    /// Of a piece that is not a block, all is held or none.
+    pub fn layout(&self) -> Vec<(Extent, Vec<Seen>)> {
+        let (mut units, mut layout) = (&self.units[..], Vec::new());
+        for (range, nodes) in self.moment.ranges() {
+            let own;
+            (own, units) = units.split_at(units.partition_point(|u| u.extent.start < range.end));
+            let (runs, first) = (runs(own.iter().map(|u| u.extent).collect()), layout.len());
+            layout.extend(runs.into_iter().map(|run| (run, Vec::new())));
+            let mut rest = &mut layout[first..];
+            for node in nodes {
+                let before = rest
+                    .iter()
+                    .take_while(|(run, _)| run.end <= node.extent.start)
+                    .count();
+                rest = &mut rest[before..];
+                for (run, pieces) in rest
+                    .iter_mut()
+                    .take_while(|(run, _)| run.start < node.extent.end)
+                {
+                    pieces.extend(pieces_of(node, node.extent.overlap(*run)));
+                }
+            }
         }
         layout
-    }
-
-    /// `part` is what one run has of the node.
-    fn add_pieces(&self, id: NodeId, node: &Node, part: Extent, pieces: &mut Vec<(Extent, Piece)>) {
-        if let Some(block) = node.block() {
-            return pieces.push((part, Piece::Live(block)));
-        }
-        let (hold, held) = self.moment.hold_on(id, node);
-        let pending = held.overlap(part);
-        if hold == Hold::Until(Wait::Passed) || pending.is_empty() {
-            return pieces.push((part, Piece::Free));
-        }
-        let between = |start, end| Extent { start, end };
-        let three = [
-            (between(part.start, pending.start), Piece::Free),
-            (pending, Piece::Pending),
-            (between(pending.end, part.end), Piece::Free),
-        ];
-        pieces.extend(three.into_iter().filter(|(extent, _)| !extent.is_empty()));
     }
 
     /// The holes of at least `size` that there will be once fences up to `wait` have passed.
     pub fn free_runs(&self, size: u64, wait: Wait) -> Vec<Extent> {
         let mut runs = Vec::new();
-        for (.., nodes) in self.moment.heap.ranges() {
+        for (_, nodes) in self.moment.ranges() {
             let mut run = Extent::EMPTY;
-            for (id, node) in nodes {
-                if self.moment.hold_on(id, node).0 <= Hold::Until(wait) {
-                    run = run.hull(node.extent());
+            for node in nodes {
+                if node.hold <= Hold::Until(wait) {
+                    run = run.hull(node.extent);
                 } else {
                     runs.extend(
                         Some(std::mem::replace(&mut run, Extent::EMPTY))
@@ -318,4 +239,23 @@ impl Census {
         parts.idle = self.bytes_freed_by(Wait::Passed);
         parts
     }
+}
+
+/// `part` is what one run has of the node.
+fn pieces_of(node: Seen, part: Extent) -> impl Iterator<Item = Seen> {
+    let free = Hold::Until(Wait::Passed);
+    let held = Some(node.held.overlap(part)).filter(|held| node.hold != free && !held.is_empty());
+    let held = held.unwrap_or(Extent::at(part.end, 0));
+    let between = |start, end| Extent { start, end };
+    let three = [
+        (between(part.start, held.start), free),
+        (held, node.hold),
+        (between(held.end, part.end), free),
+    ];
+    let pieces = three.into_iter().filter(|(extent, _)| !extent.is_empty());
+    pieces.map(move |(extent, hold)| Seen {
+        extent,
+        hold,
+        ..node
+    })
 }

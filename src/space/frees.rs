@@ -6,18 +6,19 @@ use super::Space;
 use super::heap::{Block, Found, NodeId};
 use super::order::{Fences, Origin, Stream, Wait};
 use crate::error::Result;
-use crate::fence::Fence;
+use crate::fence::{ArenaId, Fence, OwnerId};
 
 /// A live block, good until the space is next changed.
 #[derive(Clone, Copy)]
 pub struct Live {
+    arena: Option<ArenaId>,
     found: Found,
     pub block: Block,
 }
 
 /// A free that has its own stream's fences. Dropping it leaves the block live.
 pub struct Free {
-    found: Found,
+    live: Live,
     origin: Origin,
     pub fences: Fences,
 }
@@ -25,33 +26,53 @@ pub struct Free {
 impl Space {
     #[inline]
     pub fn live(&self, address: u64) -> Option<Live> {
-        let found = self.heap.find(address)?;
-        let block = self.heap[found.id].block()?;
-        Some(Live { found, block })
+        let (arena, found) = match self.heap.find(address) {
+            Some(found) => (None, found),
+            None => {
+                let arena = Some(self.arenas.near(address)?);
+                (arena, self.heap_of(arena).find(address)?)
+            }
+        };
+        let block = self.heap_of(arena)[found.id].block()?;
+        Some(Live {
+            arena,
+            found,
+            block,
+        })
     }
 
     pub fn update(&mut self, live: Live) {
-        self.heap.set_block(live.found.id, live.block);
+        (self.heap_of_mut(live.arena)).set_block(live.found.id, live.block);
     }
 
     /// `graph` is the fence of the capture that the block was made in.
     #[inline]
     pub fn begin_free(&mut self, live: Live, stream: Stream, graph: Option<Fence>) -> Result<Free> {
         let origin = Origin {
-            extent: self.heap[live.found.id].extent(),
-            owner: live.block.owner,
+            extent: self.heap_of(live.arena)[live.found.id].extent(),
+            owner: live.arena.map_or(live.block.owner, |_| OwnerId::NONE),
             graph,
+            is_in_arena: live.arena.is_some(),
         };
-        let fences = self.order.fences(stream, origin)?;
-        if (fences.all()).any(|fence| self.order.wait(fence) == Wait::Graph) {
+        let fences = self.fences(live, stream, origin)?;
+        if live.arena.is_none() && (fences.all()).any(|fence| self.order.wait(fence) == Wait::Graph)
+        {
             // Idle pages beside the block keep their own fences, and so stay out of the graph's.
             self.track();
         }
         Ok(Free {
-            found: live.found,
+            live,
             origin,
             fences,
         })
+    }
+
+    #[inline]
+    fn fences(&mut self, live: Live, stream: Stream, origin: Origin) -> Result<Fences> {
+        match live.arena {
+            Some(arena) => self.arena_fences(arena, live.block, stream, origin),
+            None => self.order.fences(stream, origin),
+        }
     }
 
     /// `other_uses` are a shared block's recorded streams, and the fences of its earlier frees.
@@ -63,8 +84,8 @@ impl Space {
         other_uses: Option<(&[Stream], &[Fence])>,
     ) -> Result<()> {
         match (other_uses, free.fences.single()) {
-            (None, Some(fence)) => {
-                let aside = self.heap.set_aside(free.found);
+            (None, Some(fence)) if free.live.arena.is_none() => {
+                let aside = self.heap.set_aside(free.live.found);
                 self.return_to_heap(aside, fence);
             }
             _ => self.free_shared(&free, other_uses.unwrap_or_default())?,
@@ -81,12 +102,17 @@ impl Space {
         let (last, graph) = (free.fences.first, free.origin.graph);
         let mut fences = Vec::from_iter(free.fences.all());
         for &stream in streams {
-            fences.extend(self.order.fences(stream, free.origin)?.all());
+            fences.extend(self.fences(free.live, stream, free.origin)?.all());
         }
         fences.extend(earlier);
         // One fence for each lane, the latest; the freeing stream's is waited for last.
         fences.sort_by_key(|f| (f.lane != last.lane, f.lane, Reverse(f.tick)));
         fences.dedup_by_key(|fence| fence.lane);
+        if let Some(arena) = free.live.arena {
+            let aside = self.heap_of_mut(Some(arena)).set_aside(free.live.found);
+            self.free_to_arena(arena, (aside, free.live.block), last, fences);
+            return Ok(());
+        }
         // Within its own capture the caller orders the free after the allocation. Outside it,
         // the graph is waited for first, so that not even the capture gets the block again.
         let graph =
@@ -98,7 +124,7 @@ impl Space {
                 self.order.record_wanted(fence);
             }
         }
-        let aside = self.heap.set_aside(free.found);
+        let aside = self.heap.set_aside(free.live.found);
         self.await_fences(aside, fences);
         Ok(())
     }

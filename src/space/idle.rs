@@ -5,7 +5,7 @@ use super::Space;
 use super::heap::NodeId;
 use super::pages::Idle;
 use crate::extent::{Extent, GRANULE};
-use crate::fence::Fence;
+use crate::fence::{Fence, LaneId};
 
 /// Frees without pressure after which pages are no longer tracked.
 const TRACKED_FREES: u32 = 1 << 16;
@@ -56,13 +56,19 @@ impl Space {
         result
     }
 
+    /// Those of at least `size`, but for the parked lanes', in which nothing changes.
+    pub(super) fn listed_holes(&self, size: u64) -> impl Iterator<Item = NodeId> {
+        let lanes = [LaneId::CLEAN].into_iter().chain(self.order.listed());
+        lanes.flat_map(move |lane| self.heap.holes(lane, size))
+    }
+
     /// Marks every page idle that lies wholly in a hole, and has the next frees keep that up.
     pub(super) fn track(&mut self) {
         if !self.is_paged {
             return;
         }
         if !self.tracking.is_complete() {
-            let mut holes: Vec<_> = self.heap.all_holes(GRANULE).collect();
+            let mut holes: Vec<_> = self.listed_holes(GRANULE).collect();
             holes.sort_by_key(|&id| self.heap[id].hole().map(|hole| hole.fence.tick));
             for id in holes {
                 let (extent, hole) = (

@@ -9,11 +9,15 @@
 #![forbid(unsafe_code)]
 
 mod apart;
+mod arena;
+mod arenas;
+mod branches;
 mod census;
 mod frees;
 mod headroom;
 mod heap;
 mod idle;
+mod moment;
 mod order;
 mod pages;
 mod placing;
@@ -25,12 +29,14 @@ mod validate;
 
 use apart::Borrowings;
 pub use apart::Usage;
-pub use census::{AfterWaiting, Census, Moment, Piece};
+use arenas::Arenas;
+pub use census::{AfterWaiting, Census};
 pub use frees::Live;
 use headroom::Debt;
 pub use heap::{Block, HeapCopy, Zone};
 use heap::{Heap, NodeId};
 use idle::IdleTracking;
+pub use moment::{Hold, Moment, Seen};
 #[cfg(test)]
 pub use order::model;
 pub use order::{
@@ -42,12 +48,13 @@ pub use placing::Placing;
 
 use crate::Map;
 use crate::extent::Extent;
-use crate::fence::{Fence, LaneId, OwnerId};
+use crate::fence::{ArenaId, Fence, LaneId, OwnerId};
 
 pub struct Space {
     heap: Heap,
     pages: Pages,
     order: Order,
+    arenas: Arenas,
     /// Whether memory comes in pages, not segments.
     is_paged: bool,
     /// One less than the blocks' alignment.
@@ -67,7 +74,7 @@ pub struct Space {
 
 /// Addresses that have been set aside for a request, with ready pages under them.
 #[must_use]
-pub struct Claim(NodeId);
+pub struct Claim(Option<ArenaId>, NodeId);
 
 impl Space {
     /// The pool will hold at most `capacity`.
@@ -79,6 +86,7 @@ impl Space {
                 false => Pages::always_ready(),
             },
             order,
+            arenas: Arenas::default(),
             is_paged,
             alignment_mask: alignment - 1,
             tracking: IdleTracking::default(),
@@ -117,7 +125,8 @@ impl Space {
     /// The same for a stream that the driver has been asked about.
     #[inline(always)]
     pub fn try_take_for(&mut self, user: User, bytes: u64) -> Option<u64> {
-        (user.graph.is_none() && !self.heap.is_being_copied()).then_some(())?;
+        (user.graph.is_none() && user.arena.is_none() && !self.heap.is_being_copied())
+            .then_some(())?;
         let lane = self.order.lane_of(user.identity);
         let start = self.try_take_in(lane, (bytes, 0), user.owner)?;
         (self.order).note_taken(lane, OwnerId::NONE, self.aligned(bytes));
@@ -125,7 +134,12 @@ impl Space {
     }
 
     #[inline(always)]
-    fn try_take_in(&mut self, lane: LaneId, (bytes, tag): (u64, u32), owner: OwnerId) -> Option<u64> {
+    fn try_take_in(
+        &mut self,
+        lane: LaneId,
+        (bytes, tag): (u64, u32),
+        owner: OwnerId,
+    ) -> Option<u64> {
         let block = Block {
             requested: bytes,
             tag,
@@ -148,14 +162,18 @@ impl Space {
         if self.tracking.is_on() | self.heap.is_being_copied() | self.is_headroom_due() {
             return None;
         }
-        let block = self.heap.try_free(address, |block, extent, lanes| {
-            (block.tensor | block.sharing == 0).then_some(())?;
-            let lane = match OWNED_TOO {
-                true => self.order.warm_lane(stream, freer, block.owner)?,
-                false => freer.filter(|_| block.owner == OwnerId::NONE)?,
-            };
-            (lane.index() < lanes).then(|| self.order.try_stamp(lane, extent))?
-        })?;
+        let block = self.heap.try_free(
+            address,
+            #[inline(always)]
+            |block, extent, lanes| {
+                (block.tensor | block.sharing == 0).then_some(())?;
+                let lane = match OWNED_TOO {
+                    true => self.order.warm_lane(stream, freer, block.owner)?,
+                    false => freer.filter(|_| block.owner == OwnerId::NONE)?,
+                };
+                (lane.index() < lanes).then(|| self.order.try_stamp(lane, extent))?
+            },
+        )?;
         if OWNED_TOO {
             self.order.disown(block.owner);
         }
@@ -165,19 +183,27 @@ impl Space {
     /// Makes the claim a live block, and gives its address.
     #[inline]
     pub fn commit(&mut self, claim: Claim, block: Block) -> u64 {
-        let start = self.heap[claim.0].extent().start;
-        self.heap.commit(claim.0, block);
-        start
+        let heap = self.heap_of_mut(claim.0);
+        heap.commit(claim.1, block);
+        let extent = heap[claim.1].extent();
+        if let Some(arena) = claim.0 {
+            self.note_arena_block(arena, extent);
+        }
+        extent.start
     }
 
     /// The live blocks, with their addresses.
     pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
-        self.heap.blocks()
+        let in_arenas = self.arenas.iter().flat_map(|arena| arena.heap.blocks());
+        self.heap.blocks().chain(in_arenas)
     }
 
     /// Where a block of `size` would go.
-    pub fn zone_for(&self, size: u64, user: Identity) -> Zone {
-        self.heap.choose(size, self.order.lane_of(user)).0
+    pub fn zone_for(&self, size: u64, user: User) -> Zone {
+        match user.arena {
+            Some(_) => Zone::Large,
+            None => self.heap.choose(size, self.order.lane_of(user.identity)).0,
+        }
     }
 
     /// The best fit of `size` for `user`, and its front, whatever lies under it.

@@ -2,12 +2,12 @@
 
 use super::apart::Usage;
 use super::heap::{Hole, NodeId, Zone};
-use super::order::{Identity, Stream, Wait};
+use super::order::{Identity, Stream, User, Wait};
 use super::pages::{Plan, Step, Supply};
 use super::{Claim, Space};
 use crate::error::Result;
 use crate::extent::{Extent, GRANULE};
-use crate::fence::LaneId;
+use crate::fence::{ArenaId, LaneId};
 
 /// Where a block could go, and the bytes of new pages that it would need there.
 #[derive(Clone, Copy)]
@@ -19,6 +19,7 @@ struct Place {
 
 /// Good until the space is next changed.
 pub struct Placement {
+    arena: Option<ArenaId>,
     hole: NodeId,
     extent: Extent,
     pub plan: Plan,
@@ -33,6 +34,7 @@ pub enum Placing {
 /// Addresses that are set aside while their plan is carried out.
 #[must_use]
 pub struct Pending {
+    arena: Option<ArenaId>,
     claimed: NodeId,
     extent: Extent,
     undo: Hole,
@@ -44,12 +46,15 @@ impl Space {
     pub fn place(
         &mut self,
         size: u64,
-        user: Identity,
+        who: User,
         supply: Supply,
         hard_room: u64,
         usage: Option<Usage>,
     ) -> Result<Placing> {
-        let zone = self.zone_for(size, user);
+        if let Some(arena) = who.arena {
+            return self.place_in_arena(arena, size, who, supply, hard_room);
+        }
+        let (zone, user) = (self.zone_for(size, who), who.identity);
         let wants_range =
             |usage| self.addresses_of(zone) == 0 || self.deserves_a_range(size, user, usage);
         // With room to spare, grow: pages that stay where they are cost nothing later.
@@ -59,7 +64,12 @@ impl Space {
                     .pages
                     .plan_growth(extent, self.supply_for(hole, extent, supply))
                 {
-                    return Ok(Placing::Found(Placement { hole, extent, plan }));
+                    return Ok(Placing::Found(Placement {
+                        arena: None,
+                        hole,
+                        extent,
+                        plan,
+                    }));
                 }
             }
             None if size.next_multiple_of(GRANULE) <= supply.room
@@ -79,12 +89,69 @@ impl Space {
             return Ok(Placing::Found(placement));
         }
         self.recover_all(user)?;
-        Ok(self.place_in(self.zone_for(size, user), size, user, supply))
+        Ok(self.place_in(self.zone_for(size, who), size, user, supply))
+    }
+
+    fn place_in_arena(
+        &mut self,
+        id: ArenaId,
+        size: u64,
+        user: User,
+        easy: Supply,
+        hard_room: u64,
+    ) -> Result<Placing> {
+        if self.fit_in_arena(size, user).is_none() {
+            self.adopt_range(id, size)?;
+        }
+        let Some((hole, extent)) = self.fit_in_arena(size, user) else {
+            return Ok(Placing::Lacks(None));
+        };
+        // An arena keeps all that it takes, so its pages go by its own size.
+        let reach = self.arena_size_with(id, extent);
+        let largest_page = GRANULE.max(1 << (reach / 8).max(size).ilog2());
+        let easy = Supply {
+            page_size: easy.page_size.min(largest_page),
+            largest_page,
+            overhang: easy.overhang.min(reach / 32),
+            ..easy
+        };
+        let mut plan = self.pages.plan_growth(extent, easy);
+        if plan.is_none() {
+            self.recover_for_anybody()?;
+            let all = Supply {
+                room: hard_room,
+                ..easy
+            };
+            plan = self
+                .pages
+                .plan(extent, all, |fence| self.order.has_passed(fence));
+        }
+        let (arena, passed) = (Some(id), |fence| self.order.has_passed(fence));
+        Ok(match plan {
+            Some(plan) => Placing::Found(Placement {
+                arena,
+                hole,
+                extent,
+                plan,
+            }),
+            None => {
+                let movable = self.pages.movable_for(size + 2 * GRANULE, passed);
+                Placing::Lacks(Some(self.pages.lack(extent, movable, passed)))
+            }
+        })
     }
 
     /// The last resort before waiting, straight after `place`.
-    pub fn place_in_other_zone(&self, size: u64, user: Identity, supply: Supply) -> Placing {
-        self.place_in(self.zone_for(size, user).other(), size, user, supply)
+    pub fn place_in_other_zone(&self, size: u64, user: User, supply: Supply) -> Placing {
+        match user.arena {
+            Some(_) => Placing::Lacks(None),
+            None => self.place_in(
+                self.zone_for(size, user).other(),
+                size,
+                user.identity,
+                supply,
+            ),
+        }
     }
 
     fn place_in(&self, zone: Zone, size: u64, user: Identity, supply: Supply) -> Placing {
@@ -116,7 +183,12 @@ impl Space {
         let plan = (self.pages).plan(extent, self.supply_for(hole, extent, supply), |fence| {
             self.order.has_passed(fence)
         })?;
-        Some(Placement { hole, extent, plan })
+        Some(Placement {
+            arena: None,
+            hole,
+            extent,
+            plan,
+        })
     }
 
     /// The bytes of new pages that the best hole will lack once queued work is done.
@@ -158,8 +230,10 @@ impl Space {
     }
 
     pub fn begin_claim(&mut self, placement: &Placement) -> Pending {
-        let (claimed, undo) = self.heap.claim(placement.hole, placement.extent);
+        let (claimed, undo) =
+            (self.heap_of_mut(placement.arena)).claim(placement.hole, placement.extent);
         Pending {
+            arena: placement.arena,
             claimed,
             extent: placement.extent,
             undo,
@@ -170,15 +244,28 @@ impl Space {
     pub fn finish_claim(&mut self, pending: Pending, stream: Stream, user: Identity) -> Claim {
         (self.make_ready(pending.extent)).expect("the plan was carried out");
         // Another stream that grew there would come between this one's blocks.
-        if let Some(top) = self.heap.clean_top_after(pending.claimed)
+        if pending.arena.is_none()
+            && let Some(top) = self.heap.clean_top_after(pending.claimed)
             && let Some(lane) = self.order.lane_to_lend_to(stream, user)
         {
             self.heap.lend(top, lane);
         }
-        Claim(pending.claimed)
+        Claim(pending.arena, pending.claimed)
     }
 
-    pub fn undo_claim(&mut self, Pending { claimed, undo, .. }: Pending) {
+    pub fn undo_claim(
+        &mut self,
+        Pending {
+            arena,
+            claimed,
+            undo,
+            ..
+        }: Pending,
+    ) {
+        if arena.is_some() {
+            self.heap_of_mut(arena).give(claimed, undo);
+            return;
+        }
         // A lane whose fence has passed may have been retired in the meantime.
         let is_clean = undo.dirty.is_empty() || self.order.has_passed(undo.fence);
         (self.heap).give(claimed, if is_clean { Hole::CLEAN } else { undo });

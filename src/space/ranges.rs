@@ -1,9 +1,10 @@
 //! Ranges of addresses coming and going. In a plain or pinned pool each is a segment.
 
 use super::heap::{Hole, NodeId, Zone};
-use super::order::{Identity, Wait};
+use super::order::{Identity, User, Wait};
 use super::{Claim, Space};
-use crate::extent::Extent;
+use crate::error::Result;
+use crate::extent::{Extent, GRANULE};
 use crate::fence::LaneId;
 
 impl Space {
@@ -12,7 +13,9 @@ impl Space {
     }
 
     pub fn contains(&self, address: u64) -> bool {
-        (self.heap.ranges()).any(|(range, _)| (range.start..range.end).contains(&address))
+        let heaps = [None, self.arenas.near(address)].map(|arena| self.heap_of(arena));
+        let mut ranges = heaps.into_iter().flat_map(|heap| heap.ranges());
+        ranges.any(|(range, _)| (range.start..range.end).contains(&address))
     }
 
     /// The addresses that the zone's ranges have.
@@ -30,7 +33,7 @@ impl Space {
 
     pub fn add_range(&mut self, range: Extent, zone: Zone) {
         self.heap.add_range(range, zone);
-        self.pages.add_region(range);
+        self.pages.add_region(range, zone == Zone::Small);
     }
 
     /// Takes out the smallest range with nothing in it, unless only `keep` ranges for large blocks
@@ -45,6 +48,40 @@ impl Space {
         Some(self.heap.remove_range(smallest))
     }
 
+    /// Takes out an empty range with room for `size`, but not the last for large blocks.
+    pub(super) fn take_range_for_arena(&mut self, size: u64) -> Option<Extent> {
+        let is_large = |&id: &NodeId| self.heap[id].zone() == Zone::Large;
+        // All of a segment is the arena's for as long as it lives.
+        let most = match self.is_paged {
+            true => u64::from(self.heap.tops().filter(is_large).nth(1).is_some()) * u64::MAX,
+            false => (2 * size).max(16 * GRANULE),
+        };
+        let extent = |id: NodeId| self.heap[id].extent();
+        let best = (self.empty_ranges())
+            .filter(|id| {
+                (is_large(id) || !self.is_paged) && (size..=most).contains(&extent(*id).size())
+            })
+            .min_by_key(|&id| {
+                (
+                    self.is_paged && !self.pages.has_mappings(extent(id)),
+                    extent(id).size(),
+                )
+            })?;
+        Some(self.heap.remove_range(best).0)
+    }
+
+    /// The pages, or segments, for small blocks: how many, and their bytes.
+    pub fn small_units(&self) -> (u64, u64) {
+        if self.is_paged {
+            return self.pages.small_homes();
+        }
+        let ranges = self.heap.ranges().zip(self.heap.tops());
+        let small = ranges.filter(|&(_, top)| self.heap[top].zone() == Zone::Small);
+        small.fold((0, 0), |(count, bytes), ((range, _), _)| {
+            (count + 1, bytes + range.size())
+        })
+    }
+
     pub fn forget_range(&mut self, range: Extent) {
         self.pages.remove_region(range);
     }
@@ -54,16 +91,24 @@ impl Space {
         self.heap.add_range(range, zone);
     }
 
-    /// Adds a segment, and claims its first `size` bytes.
-    pub fn add_segment(&mut self, segment: Extent, size: u64) -> Claim {
+    /// Adds a segment for blocks of `size`, and claims the first, unless that is for an arena.
+    pub fn add_segment(&mut self, segment: Extent, size: u64, user: User) -> Option<Claim> {
         let hole = self.heap.add_range(segment, self.heap.zone_for(size));
-        Claim(self.heap.claim_front(hole, size))
+        (user.arena.is_none()).then(|| Claim(None, self.heap.claim_front(hole, size)))
     }
 
     /// For segments, where every hole is ready. Only when room `is_short` will either zone do.
-    pub fn claim_in_segment(&mut self, size: u64, user: Identity, is_short: bool) -> Option<Claim> {
-        let hole = self.hole_in_segment(size, user, is_short)?;
-        Some(Claim(self.heap.claim_front(hole, size)))
+    pub fn claim_in_segment(
+        &mut self,
+        size: u64,
+        user: User,
+        is_short: bool,
+    ) -> Result<Option<Claim>> {
+        if user.arena.is_some() {
+            return self.claim_in_arena(size, user);
+        }
+        let hole = self.hole_in_segment(size, user.identity, is_short);
+        Ok(hole.map(|hole| Claim(None, self.heap.claim_front(hole, size))))
     }
 
     pub fn has_hole_for(&self, size: u64, user: Identity) -> bool {

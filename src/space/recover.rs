@@ -3,7 +3,7 @@
 
 use super::apart::Usage;
 use super::heap::{NodeId, Zone};
-use super::order::{Identity, Wait};
+use super::order::{Identity, User, Wait};
 use super::pages::NotReady;
 use super::{Claim, Space};
 use crate::error::Result;
@@ -26,29 +26,34 @@ const UNFINISHED_TRIES: usize = 8;
 impl Space {
     /// A place for `size`, if one can be had without a memory call.
     #[inline]
-    pub fn claim(&mut self, size: u64, user: Identity, usage: Usage) -> Result<Option<Claim>> {
+    pub fn claim(&mut self, size: u64, who: User, usage: Usage) -> Result<Option<Claim>> {
+        if who.arena.is_some() {
+            return self.claim_in_arena(size, who);
+        }
+        let user = who.identity;
         let lane = self.order.lane_of(user);
         if let Some(hole) = self.heap.place_for(size, lane)
             && (self.pages).is_ready(Extent::at(self.heap[hole].extent().start, size))
         {
             self.order.note_taken(lane, OwnerId::NONE, size);
-            return Ok(Some(Claim(self.heap.claim_front(hole, size))));
+            return Ok(Some(Claim(None, self.heap.claim_front(hole, size))));
         }
         if let Some((hole, extent)) = self.ready_unfinished(size, lane) {
-            return Ok(Some(Claim(self.heap.claim(hole, extent).0)));
+            return Ok(Some(Claim(None, self.heap.claim(hole, extent).0)));
         }
-        self.claim_recovered(size, user, usage)
+        self.claim_recovered(size, who, usage)
     }
 
     /// The same, after a wait.
-    pub fn claim_recovered(
-        &mut self,
-        size: u64,
-        user: Identity,
-        usage: Usage,
-    ) -> Result<Option<Claim>> {
-        let hole = self.recover(size, user, usage)?;
-        Ok(hole.map(|hole| Claim(self.heap.claim_front(hole, size))))
+    pub fn claim_recovered(&mut self, size: u64, who: User, usage: Usage) -> Result<Option<Claim>> {
+        if who.arena.is_some() {
+            return self.claim_in_arena(size, who);
+        }
+        if who.is_capturing {
+            self.take_from_branches(who.identity)?;
+        }
+        let hole = self.recover(size, who.identity, usage)?;
+        Ok(hole.map(|hole| Claim(None, self.heap.claim_front(hole, size))))
     }
 
     /// A hole whose first `size` bytes are ready.
@@ -229,6 +234,11 @@ impl Space {
             self.order.poll(lane, own)?;
         }
         self.return_arrived(lane);
+        if lane != own && self.order.is_live_graph(lane) {
+            self.shed(self.heap.holes(lane, 0).collect(), own);
+            self.order.park();
+            return Ok(());
+        }
         if lane != own
             && let Some(passed) = self.order.newly_passed(lane)
         {
@@ -367,7 +377,7 @@ impl Space {
             };
             let bytes = self.heap.holes(lane, 0).map(spoilt).sum();
             self.heap
-                .hand_over(lane, |fence| self.order.orphaned(fence));
+                .hand_over(lane, u64::MAX, |fence| self.order.orphaned(fence));
             self.order.retire_abandoned(lane, bytes);
         }
         self.tracking.note_holes_changed();

@@ -31,11 +31,25 @@ impl Space {
     /// Who a request on `stream` is for. `forget_user` must follow if it fails.
     #[inline]
     pub fn user(&mut self, stream: Stream, terms: Terms) -> Result<User> {
-        self.order.user(stream, terms)
+        let user = self.order.user(stream, terms)?;
+        if user.is_capturing
+            && let Some(arena) = self.arenas.joined_by(
+                self.order
+                    .capture_on(stream)
+                    .inspect_err(|_| self.order.disown(user.owner))?,
+            )
+        {
+            self.order.disown(user.owner);
+            return self.arena_user(arena, stream, terms);
+        }
+        Ok(user)
     }
 
     pub fn forget_user(&mut self, user: User) {
-        self.order.disown(user.owner);
+        match user.arena {
+            Some(arena) => self.leave_arena(arena),
+            None => self.order.disown(user.owner),
+        }
     }
 
     /// The stream to fence at the free of a block that `stream` uses too, if any.
@@ -108,6 +122,25 @@ impl Space {
 
     pub fn fence_legacy(&mut self) -> Result<()> {
         self.order.fence_legacy()
+    }
+
+    pub fn has_had_owners(&self) -> bool {
+        let in_arenas = || {
+            self.arenas
+                .iter()
+                .any(|arena| arena.owners().next().is_some())
+        };
+        self.order.has_owners() || self.order.expects(Wait::AnyStream) || in_arenas()
+    }
+
+    /// Whether a graph has gone since the lanes were last looked at.
+    pub fn has_news_of_graphs(&mut self) -> bool {
+        self.order.unpark_gone()
+            || !self.order.waits().is_only(Wait::Graph)
+            || self
+                .order
+                .listed()
+                .any(|lane| !self.order.is_live_graph(lane))
     }
 
     /// Whether the device has yet to get to some free.

@@ -14,7 +14,9 @@ impl Space {
             self.pages.validate();
         }
         let will_be_seen = |fence: Fence| {
-            self.order.has_passed(fence) || self.order.listed().any(|lane| lane == fence.lane)
+            self.order.has_passed(fence)
+                || self.order.is_live_graph(fence.lane)
+                || self.order.listed().any(|lane| lane == fence.lane)
         };
         let mut set_aside = 0;
         for id in self.heap.ranges().flat_map(|(_, nodes)| nodes) {
@@ -31,7 +33,7 @@ impl Space {
         assert_eq!(set_aside, self.awaiting_fences.len());
         if self.tracking.is_complete() {
             for (page, idle) in self.pages.homes() {
-                let mut holes = self.heap.all_holes(page.size());
+                let mut holes = self.listed_holes(page.size());
                 assert!(idle.is_some() || !holes.any(|id| self.heap[id].extent().covers(page)));
             }
         }

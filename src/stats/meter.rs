@@ -1,13 +1,15 @@
 //! One pool's figures, and their part in its device's.
 
-use super::Stats;
 use super::ledger::{Ledger, Writers};
+use super::{Breakdown, Stats};
 
 pub struct Meter {
     stats: Stats,
     earlier_peak: u64,
     ledger: &'static Ledger,
     writers: Writers,
+    /// Its blocks are those that have an owner.
+    pub breakdown: Breakdown,
 }
 
 impl Meter {
@@ -17,6 +19,7 @@ impl Meter {
             earlier_peak: 0,
             ledger,
             writers: Writers::Many,
+            breakdown: Breakdown::default(),
         }
     }
 
@@ -52,15 +55,18 @@ impl Meter {
 
     pub fn count_oom(&mut self) {
         self.stats.counts.ooms += 1;
+        self.breakdown.ooms += 1;
     }
 
     pub fn count_taken(&mut self, bytes: u64) {
         self.stats.reserved.add(bytes);
+        self.breakdown.count_unit(true, self.reserved());
         self.ledger.reserved.add(bytes, Writers::Many);
     }
 
     pub fn count_returned(&mut self, bytes: u64) {
         self.stats.reserved.subtract(bytes);
+        self.breakdown.count_unit(false, self.reserved());
         self.ledger.reserved.subtract(bytes, Writers::Many);
     }
 
@@ -74,5 +80,6 @@ impl Meter {
     pub fn reset_peaks(&mut self) {
         self.earlier_peak = self.most_live();
         self.stats.reset_peaks();
+        self.breakdown.reset_peaks();
     }
 }

@@ -1,8 +1,10 @@
 //! Counters per pool, tag and device: numbers only.
 
+mod breakdown;
 mod ledger;
 mod meter;
 
+pub use breakdown::{Breakdown, Tally};
 pub use ledger::{Ledger, Writers, ledger};
 pub use meter::Meter;
 

@@ -207,6 +207,45 @@ POOL_TEST(a_recorded_stream_keeps_its_block, ON_GPU) {
     finish(pool);
 }
 
+/* Each hands its blocks to a side stream, which checks them slowly. */
+POOL_TEST(graphs_that_share_an_arena_replay_in_any_order, ON_GPU) {
+    load_kernels();
+    weir_pool *pool = new_pool_with("limit=64MiB");
+    weir_arena *arena;
+    CUstream stream = new_stream(), side = new_stream();
+    CUevent event;
+    CUgraphExec execs[8];
+    CU(cu.EventCreate(&event, 0));
+    OK(weir_arena_create(pool, "graphs", &arena));
+    for (size_t i = 0; i < COUNT_OF(execs); i++) {
+        CUgraph graph;
+        CU(cu.StreamBeginCapture(stream, CAPTURE_GLOBAL));
+        OK(weir_pool_join_arena(pool, arena, stream));
+        for (int layer = 0; layer < 6; layer++) {
+            block b = filled(pool, (24 - 2 * i) * MiB, stream);
+            CU(cu.EventRecord(event, stream));
+            CU(cu.StreamWaitEvent(b.stream = side, event, 0));
+            check_and_give(pool, b);
+            check_and_give(pool, filled(pool, (24 - 2 * i) * MiB, stream));
+            CU(cu.EventRecord(event, side));
+            CU(cu.StreamWaitEvent(stream, event, 0));
+        }
+        CU(cu.StreamEndCapture(stream, &graph));
+        CU(cu.GraphInstantiate(&execs[i], graph, 0));
+        CU(cu.GraphDestroy(graph));
+    }
+    OK(weir_arena_destroy(arena));
+    for (uint64_t round = 0, seed = 1; round < 40; round++) {
+        CU(cu.GraphLaunch(execs[random_below(&seed, COUNT_OF(execs))], stream));
+        check_and_give(pool, filled(pool, 4 * MiB, side));
+    }
+    CU(cu.CtxSynchronize());
+    for (size_t i = 0; i < COUNT_OF(execs); i++) CU(cu.GraphExecDestroy(execs[i]));
+    CU(cu.EventDestroy(event));
+    allow_leaks();
+    finish(pool);
+}
+
 POOL_TEST(a_graph_keeps_its_memory_while_other_pages_move, ON_GPU) {
     load_kernels();
     weir_pool *pool = new_pool_with("limit=512MiB");

@@ -108,8 +108,12 @@ void graph_ownership(CUstream stream) {
     CUgraph graph;
     CUuserObject object;
     TIME(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
-    TIME(cuStreamGetCaptureInfo_v2, stream, &status, &id, &graph, nullptr, nullptr);
     CUhostFn nothing = [](void *) {};
+    const void *tail;
+    size_t count;
+    TIME(cuLaunchHostFunc, stream, nothing, nullptr);
+    TIME(cuStreamGetCaptureInfo_v2, stream, &status, &id, &graph, &tail, &count);
+    TIME(cuGraphNodeGetDependencies, *static_cast<const CUgraphNode *>(tail), nullptr, &count);
     TIME(cuUserObjectCreate, &object, &samples, nothing, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     TIME(cuGraphRetainUserObject, graph, object, 1, 0);
     TIME(cuUserObjectRelease, object, 1);

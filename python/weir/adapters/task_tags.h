@@ -1,5 +1,5 @@
 /* Tags that belong to asyncio tasks. The library's tag is the thread's, so each plug-in calls this
- * before it allocates. While no task has a tag it costs two loads. Otherwise it takes the GIL. */
+ * before it allocates. It takes the GIL, but only while some task has a tag. */
 #ifndef WEIR_PYTHON_TASK_TAGS_H
 #define WEIR_PYTHON_TASK_TAGS_H
 

@@ -26,7 +26,11 @@ struct CpuAllocator final : c10::Allocator {
         weir_py_follow_task();
         const weir_status status = weir_pool_alloc(pool, bytes, WEIR_STREAM_ANY, &block);
         if (status == WEIR_ERROR_OUT_OF_MEMORY) c10::profiledCPUMemoryReporter().OutOfMemory(bytes);
-        weir_torch::check(status, "CPU");
+        // Batch-size finders look for PyTorch's own words.
+        TORCH_CHECK_WITH(OutOfMemoryError, status != WEIR_ERROR_OUT_OF_MEMORY,
+                         "CPU out of memory. DefaultCPUAllocator: can't allocate memory: you tried to "
+                         "allocate ", bytes, " bytes. ", weir_last_error());
+        weir_torch::check(status);
         c10::profiledCPUMemoryReporter().New(block, bytes);
         return {block, block, free_block, c10::Device(c10::DeviceType::CPU)};
     }

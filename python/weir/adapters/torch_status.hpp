@@ -9,12 +9,7 @@
 
 namespace weir_torch {
 
-// `kind` is "CUDA" or "CPU": batch-size finders look for the words "CUDA out of memory.".
-inline void check(weir_status status, const char *kind) {
-    TORCH_CHECK_WITH(OutOfMemoryError, status != WEIR_ERROR_OUT_OF_MEMORY, kind,
-                     " out of memory. ", weir_last_error());
-    TORCH_CHECK(status == WEIR_OK, "weir: ", weir_last_error());
-}
+inline void check(weir_status status) { TORCH_CHECK(status == WEIR_OK, "weir: ", weir_last_error()); }
 
 // Deleters cannot throw, and PyTorch's warnings may need an interpreter that is gone.
 inline void report_leak() {

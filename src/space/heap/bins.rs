@@ -16,13 +16,13 @@ const WORDS: usize = BINS / 64;
 const STEP_OF_ALIGNMENT: u64 =
     (ALIGNMENT / BINS_PER_DOUBLING * 2).ilog2() as u64 * BINS_PER_DOUBLING;
 
-/// A logarithmic scale: the size's power of two, and then its leading bits. A zone's last bin
-/// takes all that are larger.
+/// A logarithmic scale: the size's power of two, and then its leading bits. `size` is at most
+/// `Zone::largest_range`.
 #[inline(always)]
 pub fn bin_of(size: u64, zone: Zone) -> u16 {
     let dropped = (size | ALIGNMENT).ilog2() - BINS_PER_DOUBLING.ilog2();
-    let step = u64::from(dropped) * BINS_PER_DOUBLING + (size >> dropped) - STEP_OF_ALIGNMENT;
-    (step + zone as u64).min(last_bin(zone)) as u16
+    (u64::from(dropped) * BINS_PER_DOUBLING + (size >> dropped) + zone as u64 - STEP_OF_ALIGNMENT)
+        as u16
 }
 
 #[inline(always)]
@@ -81,17 +81,17 @@ impl Bins {
         }
     }
 
-    /// False if there is surely no hole in the bins from `first` to `last`.
+    /// False if there is surely no hole from `size` up to the sizes of the bin `last`.
     #[inline(always)]
-    pub fn may_hold(&self, first: u16, last: u16) -> bool {
-        let (first, last) = (first / 64, last / 64);
-        !self.is_empty() && self.summary >> first << first << (63 - last) != 0
+    pub fn may_hold(&self, size: u64, zone: Zone, last: u16) -> bool {
+        let first = bin_of(size, zone) / 64;
+        self.summary >> first << first << (63 - last / 64) != 0
     }
 
     /// The zone's smallest hole of at least `size`, and of equals the lowest, with its bin.
     #[inline(always)]
     pub fn best_fit(&self, nodes: &[Node], size: u64, zone: Zone) -> Option<(NodeId, u16)> {
-        let mut bin = usize::from(bin_of(size, zone)) % BINS;
+        let mut bin = usize::from(bin_of(size, zone)).min(BINS - 1);
         let (mut at, mut best) = (self.roots[bin], NONE);
         while at != NONE {
             let fits = nodes[at].size >= size;

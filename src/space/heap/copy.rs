@@ -4,7 +4,7 @@
 use slab::Slab;
 
 use super::Heap;
-use super::node::{Block, Node, NodeId};
+use super::node::{Node, NodeId};
 use crate::extent::Extent;
 
 /// For each copy that is being made, the nodes that have changed since its last turn.
@@ -68,14 +68,5 @@ impl HeapCopy {
             let ids = ring.skip(1).take_while(move |&id| id != edge);
             (nodes[edge].extent(), ids.map(move |id| (id, &nodes[id])))
         })
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
-        self.ranges().flat_map(|(.., nodes)| nodes)
-    }
-
-    /// The live blocks, by address.
-    pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
-        (self.nodes()).filter_map(|(_, node)| Some((node.start, node.block()?)))
     }
 }

@@ -19,10 +19,12 @@ impl Heap {
         done.len()
     }
 
-    /// Gives each hole of `lane` the fence that `renamed` makes of its own, on another lane.
-    pub fn hand_over(&mut self, lane: LaneId, renamed: impl Fn(Fence) -> Fence) {
+    /// Gives each hole of `lane` up to tick `until` the fence that `renamed` makes of its own, on
+    /// another lane.
+    pub fn hand_over(&mut self, lane: LaneId, until: u64, mut renamed: impl FnMut(Fence) -> Fence) {
+        let is_due = |&id: &NodeId| self[id].hole().is_some_and(|hole| hole.fence.tick <= until);
         // A merge removes only other lanes' nodes, so the ids that are still to come stay good.
-        for id in self.holes(lane, 0).collect::<Vec<_>>() {
+        for id in self.holes(lane, 0).filter(is_due).collect::<Vec<_>>() {
             let Hole { fence, dirty } = self.withdraw(id);
             self.give(
                 id,

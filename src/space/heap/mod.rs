@@ -70,12 +70,13 @@ impl Heap {
             ranges: BTreeMap::new(),
             zoning: Zoning::new(capacity),
             watchers: Watchers::new(),
-            vast: bin_of((capacity / 4).max(1 << 30), Zone::Large),
+            vast: bin_of((capacity / 4).clamp(1 << 30, 1 << 45), Zone::Large),
         }
     }
 
     /// Adds addresses that no block may straddle the ends of. Returns their one clean hole.
     pub fn add_range(&mut self, range: Extent, zone: Zone) -> NodeId {
+        assert!(range.size() <= zone.largest_range());
         self.nodes[NodeId::NONE].prev = NodeId::NONE;
         let edge = self.add_before(NodeId::NONE, range, State::Edge(zone));
         (self.nodes[edge].prev, self.nodes[edge].next) = (edge, edge);
@@ -102,6 +103,7 @@ impl Heap {
     /// lowest.
     #[inline]
     pub fn best_fit(&self, size: u64, zone: Zone, user: LaneId) -> Option<NodeId> {
+        (size <= zone.largest_range()).then_some(())?;
         let fit = |lane: LaneId| {
             let bins = self.bins.get(lane.index())?;
             Some(bins.best_fit(&self.nodes, size, zone)?.0)
@@ -130,19 +132,11 @@ impl Heap {
         block: Block,
         is_ready: impl FnOnce(Extent, Zone) -> bool,
     ) -> Option<u64> {
-        let (own, mut zone) = (self.bins.get(user.index())?, self.zoning.zone_for(size));
-        let (hole, bin) = loop {
-            let (hole, bin) = own.best_fit(&self.nodes, size, zone)?;
-            if self.bins[0].may_hold(bin_of(size, zone), bin.min(self.vast))
-                && user != LaneId::CLEAN
-            {
-                return None;
-            }
-            if !self.zoning.would_lie_alone(size, hole, &self.nodes) {
-                break (hole, bin);
-            }
-            zone = Zone::Small;
-        };
+        let mut zone = self.zoning.zone_for(size);
+        let (mut hole, mut bin) = self.plain_fit(size, zone, user)?;
+        if self.zoning.would_lie_alone(size, hole, &self.nodes) {
+            (zone, (hole, bin)) = (Zone::Small, self.plain_fit_among_small(size, user)?);
+        }
         let (bins, mut ring) = (&mut self.bins[user.index()], self.nodes.ring());
         let start = ring.all[hole].start;
         if !(ring.has_spare() && self.table.has_spare() && is_ready(Extent::at(start, size), zone))
@@ -160,6 +154,26 @@ impl Heap {
         Some(start)
     }
 
+    /// The best of `user`'s own holes, with its bin, unless a clean one may be better.
+    #[inline(always)]
+    fn plain_fit(&self, size: u64, zone: Zone, user: LaneId) -> Option<(NodeId, u16)> {
+        let (hole, bin) = self
+            .bins
+            .get(user.index())?
+            .best_fit(&self.nodes, size, zone)?;
+        let clean = &self.bins[0];
+        let has_rival = !clean.is_empty()
+            && user != LaneId::CLEAN
+            && clean.may_hold(size, zone, bin.min(self.vast));
+        (!has_rival).then_some((hole, bin))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn plain_fit_among_small(&self, size: u64, user: LaneId) -> Option<(NodeId, u16)> {
+        self.plain_fit(size, Zone::Small, user)
+    }
+
     /// Sets `extent`, a part of `hole`, aside. The second result undoes that, through `give`.
     pub fn claim(&mut self, hole: NodeId, extent: Extent) -> (NodeId, Hole) {
         let before = self.nodes[hole].hole().expect("a hole");
@@ -172,6 +186,24 @@ impl Heap {
             self.enter(front, part(self.nodes[front].extent()));
         }
         (self.claim_front(hole, extent.size()), part(extent))
+    }
+
+    /// Sets `extent` aside, if it lies in holes alone. Gives the lane of the first as well.
+    pub fn claim_at(&mut self, extent: Extent) -> Option<(NodeId, LaneId)> {
+        let (_, nodes) = self.ranges().find(|(range, _)| range.covers(extent))?;
+        let under = nodes.filter(|&id| !self[id].extent().overlap(extent).is_empty());
+        let holes: Vec<_> =
+            (under.map(|id| Some((id, self[id].hole()?.fence.lane)))).collect::<Option<_>>()?;
+        let (mut claimed, lane) = (None, holes.first()?.1);
+        for (hole, _) in holes {
+            let (part, _) = self.claim(hole, self[hole].extent().overlap(extent));
+            let whole = *claimed.get_or_insert(part);
+            if whole != part {
+                self.nodes.ring().absorb(whole, Side::After, part);
+                self.touch(whole);
+            }
+        }
+        Some((claimed?, lane))
     }
 
     /// Makes a claimed node a live block.
@@ -340,9 +372,10 @@ impl Heap {
         zones.flat_map(move |zone| self.holes_in(zone, lane, size))
     }
 
-    /// The holes of every lane that have at least `size`.
-    pub fn all_holes(&self, size: u64) -> impl Iterator<Item = NodeId> {
-        (0..self.bins.len() as u32).flat_map(move |lane| self.holes(LaneId(lane), size))
+    pub fn has_holes(&self, lane: LaneId) -> bool {
+        self.bins
+            .get(lane.index())
+            .is_some_and(|bins| !bins.is_empty())
     }
 
     /// Each range, by address, with its nodes, by address.

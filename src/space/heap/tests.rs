@@ -41,7 +41,8 @@ impl Heap {
         }
         assert_eq!(self.nodes.in_use(), nodes + self.ranges.len());
         assert_eq!(self.table.len(), live);
-        assert_eq!(self.all_holes(0).count(), holes);
+        let lanes = (0..self.bins.len() as u32).map(LaneId);
+        assert_eq!(lanes.flat_map(|lane| self.holes(lane, 0)).count(), holes);
         for (lane, bins) in self.bins.iter().enumerate() {
             bins.validate(&self.nodes);
             for id in self.holes(LaneId(lane as u32), 0) {
@@ -209,7 +210,10 @@ fn play(seed: u64, lanes: u32, largest: u64) {
                 .flat_map(|(_, ids)| ids)
                 .map(|id| seen(id, &heap[id]));
             assert!(
-                real.eq(copy.nodes().map(|(id, node)| seen(id, node))),
+                real.eq(copy
+                    .ranges()
+                    .flat_map(|(_, nodes)| nodes)
+                    .map(|(id, node)| seen(id, node))),
                 "seed {seed}"
             );
             copy = HeapCopy::default();

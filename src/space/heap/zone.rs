@@ -5,10 +5,18 @@
 #[repr(u16)]
 pub enum Zone {
     Small = 0,
-    Large = 512,
+    Large = 768,
 }
 
 impl Zone {
+    /// What its bins reach to.
+    pub fn largest_range(self) -> u64 {
+        match self {
+            Self::Small => 1 << 31,
+            Self::Large => 1 << 47,
+        }
+    }
+
     pub fn other(self) -> Self {
         match self {
             Self::Small => Self::Large,

@@ -3,14 +3,14 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::driver::{self, Graph, Met, Streams};
+use super::driver::{self, Graph, Met, Node, Obituary, Streams};
 use super::identity::Identity;
 use crate::cuda::barrier::Barrier;
 use crate::cuda::captures;
 use crate::cuda::context::Context;
 use crate::cuda::driver::INVALID_HANDLE;
 use crate::cuda::event::Event;
-use crate::cuda::graph::{ActiveCapture, GraphLife};
+use crate::cuda::graph::{self, ActiveCapture, GraphLife};
 use crate::cuda::stream::{Capture, Stream};
 use crate::error::{Error, Kind, Result};
 use crate::os::{process, threads};
@@ -71,15 +71,29 @@ impl Streams for CudaStreams {
         }
     }
 
-    fn watch_graph(&self, stream: Stream) -> Result<Option<Box<dyn Graph>>> {
+    fn watch_graph(&self, stream: Stream, when_gone: Obituary) -> Result<Option<Box<dyn Graph>>> {
         let home = &self.known[0];
         let Some(capture) = ActiveCapture::on(stream, home)? else {
             return Ok(None);
         };
-        match captures::note(&capture, stream, &self.known).and_then(|()| capture.watch(home)) {
+        match captures::note(&capture, stream, &self.known)
+            .and_then(|()| capture.watch(home, when_gone))
+        {
             Err(_) if stream.capture(home)? == Capture::Invalidated => Ok(None),
             life => Ok(Some(Box::new(life?))),
         }
+    }
+
+    fn is_in_progress(&self, capture: u64) -> bool {
+        captures::is_in_progress(capture)
+    }
+
+    fn tail_of(&self, stream: Stream) -> Result<Vec<Node>> {
+        graph::tail_of(stream, &self.known[0])
+    }
+
+    fn dependencies_of(&self, node: Node) -> Result<Vec<Node>> {
+        graph::dependencies_of(node, &self.known[0])
     }
 
     fn is_thread_elsewhere(&mut self) -> Result<bool> {

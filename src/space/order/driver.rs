@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::identity::Identity;
 pub use crate::cuda::driver::is_fatal;
+pub use crate::cuda::graph::Node;
 pub use crate::cuda::stream::Stream;
 use crate::error::{Error, Result};
 
@@ -15,7 +16,13 @@ pub trait Streams: Send {
     /// `Nobody` for a stream whose capture has failed, or that a capture keeps from being asked.
     fn identify(&self, stream: Stream) -> Result<Identity>;
     /// Makes the capture on `stream` known, and gives its graph. Nothing if it has failed.
-    fn watch_graph(&self, stream: Stream) -> Result<Option<Box<dyn Graph>>>;
+    fn watch_graph(&self, stream: Stream, when_gone: Obituary) -> Result<Option<Box<dyn Graph>>>;
+    /// For a capture whose graph has been watched.
+    fn is_in_progress(&self, capture: u64) -> bool;
+    /// The nodes that what is next captured on `stream` will come after. Some may be left out.
+    fn tail_of(&self, stream: Stream) -> Result<Vec<Node>>;
+    /// The same for a node of a capture in progress.
+    fn dependencies_of(&self, node: Node) -> Result<Vec<Node>>;
     /// Whether the thread's context is one that the pool serves, but not its home.
     fn is_thread_elsewhere(&mut self) -> Result<bool>;
     /// Where events for `stream` are made. If it `owns_blocks`, the barrier covers it from now on.
@@ -24,6 +31,9 @@ pub trait Streams: Send {
     fn takes_no_events(&self, stream: Stream, error: &Error) -> Result<bool>;
     fn barrier(&self) -> Result<Box<dyn Barrier>>;
 }
+
+/// Called on any thread, and must not block.
+pub type Obituary = Box<dyn Fn() + Send + Sync>;
 
 pub struct Met {
     pub context: Arc<dyn Context>,

@@ -42,7 +42,9 @@ impl Hash for Identity {
             Self::Nobody | Self::Legacy => u64::MAX,
             Self::Stream(stream) | Self::Default { stream, .. } => stream,
             Self::Owner(owner) => !u64::from(owner.0),
-            Self::Capturing { capture, handle, .. } => capture.rotate_left(32) ^ handle as u64,
+            Self::Capturing {
+                capture, handle, ..
+            } => capture.rotate_left(32) ^ handle as u64,
         });
     }
 }

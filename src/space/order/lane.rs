@@ -45,6 +45,7 @@ pub struct Lane {
     pub settled: u64,
     /// Whether it is in the list of lanes that may have memory.
     pub listed: bool,
+    pub is_parked: bool,
     /// A blocking stream's capture kept the last poll from recording on the legacy stream.
     pub stuck: bool,
     /// Its owner is gone, and its memory has yet to go to the orphans' lane.
@@ -75,6 +76,7 @@ impl Lane {
             passed: now,
             settled: now,
             listed: false,
+            is_parked: false,
             stuck: false,
             is_abandoned: false,
             polled: 0,

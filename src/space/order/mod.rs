@@ -6,17 +6,20 @@
 //! Invariants, checked by `validate`:
 //! - in each lane `settled <= passed`, and `passed <= last <= clock` but for the clean one;
 //! - a lane's marks rise, lie after `passed`, and are only a stream's; an eager lane's reach `last`;
-//! - a lane is in the list exactly if it is marked so, and is there while it has anything unsettled;
+//! - a lane is in the list exactly if it is marked so, and is there or parked while it has
+//!   anything unsettled;
 //! - identities, attached handles and owners lead to lanes that are theirs, and none to an unused one.
 //!
 //! And by the tests, against `model.rs`: a fence never passes before the work that it stands for.
 #![forbid(unsafe_code)]
 
 mod attached;
+mod branches;
 mod by_handle;
 mod contexts;
 mod cuda;
 mod driver;
+mod graphs;
 mod identity;
 mod lane;
 mod legacy;
@@ -32,10 +35,12 @@ mod tests;
 
 use std::collections::VecDeque;
 
+use branches::Capture;
 use by_handle::ByHandle;
 use contexts::{Driver, Null};
 pub use cuda::CudaStreams;
 pub use driver::{Barrier, Event, Stream, Streams};
+use graphs::Parked;
 pub use identity::Identity;
 use lane::{Lane, LaneKind, Spares};
 use legacy::Legacy;
@@ -89,6 +94,9 @@ pub struct Order {
     owners: Owners,
     /// The lanes that may have memory, the longest unpolled first.
     listed: VecDeque<LaneId>,
+    parked: Parked,
+    /// Those in progress, and some that have ended.
+    captures: Map<u64, Capture>,
     spares: Spares,
     round: u64,
     /// The last round in which the pool's context was seen not to have been reset.
@@ -121,6 +129,8 @@ impl Order {
             attached: ByHandle::new(),
             owners: Owners::new(),
             listed: VecDeque::new(),
+            parked: Parked::new(),
+            captures: Map::default(),
             spares: Spares::default(),
             round: 0,
             reset_checked: 0,
@@ -162,9 +172,13 @@ impl Order {
         self.clock
     }
 
+    fn next_lane(&self) -> LaneId {
+        (self.unused.last().copied()).unwrap_or(LaneId(self.lanes.len() as u32))
+    }
+
     fn add_lane(&mut self, identity: Identity, kind: LaneKind) -> LaneId {
-        let lane = Lane::new(identity, kind, self.clock);
-        let id = self.unused.pop().unwrap_or(LaneId(self.lanes.len() as u32));
+        let (lane, id) = (Lane::new(identity, kind, self.clock), self.next_lane());
+        self.unused.pop();
         match self.lanes.get_mut(id.index()) {
             Some(old) => *old = lane,
             None => self.lanes.push(lane),
@@ -313,12 +327,18 @@ impl Order {
             if lane.renewals > 0 {
                 self.renew(fence);
             }
+        } else if lane.is_parked {
+            self.list(fence.lane);
         }
     }
 
     #[cold]
     fn list(&mut self, id: LaneId) {
-        if !std::mem::replace(&mut self.lanes[id.index()].listed, true) {
+        let lane = &mut self.lanes[id.index()];
+        if std::mem::take(&mut lane.is_parked) {
+            self.parked.note_left();
+        }
+        if !std::mem::replace(&mut lane.listed, true) {
             self.listed.push_back(id);
         }
     }

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::driver::{Barrier, Context, Event, Graph, Met, Stream, Streams};
+use super::driver::{Barrier, Context, Event, Graph, Met, Node, Obituary, Stream, Streams};
 use super::identity::Identity;
 use crate::Map;
 use crate::error::{Error, Result};
@@ -91,7 +91,19 @@ impl Streams for Arc<Device> {
         Ok(Identity::Stream(self.work(stream).queue as u64))
     }
 
-    fn watch_graph(&self, _: Stream) -> Result<Option<Box<dyn Graph>>> {
+    fn is_in_progress(&self, _: u64) -> bool {
+        false
+    }
+
+    fn tail_of(&self, _: Stream) -> Result<Vec<Node>> {
+        Ok(Vec::new())
+    }
+
+    fn dependencies_of(&self, _: Node) -> Result<Vec<Node>> {
+        Ok(Vec::new())
+    }
+
+    fn watch_graph(&self, _: Stream, _: Obituary) -> Result<Option<Box<dyn Graph>>> {
         unreachable!("no stream captures")
     }
 

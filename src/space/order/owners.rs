@@ -134,17 +134,17 @@ impl Order {
             self.owners.all[id.0 as usize].used_at = self.clock;
             return Ok(id);
         }
+        self.meet(stream, true)?;
+        if self.owners.by_stream.len() >= self.owners.prune_at {
+            self.abandon_longest_unused();
+        }
         let kind = match identity {
-            Identity::Capturing { .. } => match self.driver.streams().watch_graph(stream)? {
+            Identity::Capturing { capture, .. } => match self.watch_graph(stream, capture)? {
                 Some(life) => LaneKind::Graph(life),
                 None => return Ok(NOBODY),
             },
             _ => LaneKind::Device,
         };
-        self.meet(stream, true)?;
-        if self.owners.by_stream.len() >= self.owners.prune_at {
-            self.abandon_longest_unused();
-        }
         let id = OwnerId(self.owners.all.vacant_key() as u32);
         let lane = self.add_lane(Identity::Owner(id), kind);
         self.owners.all.insert(Owner {
@@ -258,6 +258,19 @@ impl Order {
             self.stamp(ORPHANS);
             self.orphaned_bytes += bytes;
         }
+    }
+
+    /// A fence for `bytes` that no event can stand for, since their streams owned them.
+    pub fn orphan_fence(&mut self, bytes: u64) -> Fence {
+        self.orphaned_bytes += bytes;
+        self.stamp(ORPHANS)
+    }
+
+    /// The stream of each owner.
+    pub fn owners_handles(&self) -> Map<OwnerId, Stream> {
+        let all = self.owners.all.iter();
+        all.map(|(id, owner)| (OwnerId(id as u32), owner.handle))
+            .collect()
     }
 
     /// Whether a graph's memory will need the device-wide fence once the graph is gone.

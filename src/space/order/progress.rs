@@ -66,6 +66,10 @@ impl Waits {
         self.0 & 1 << wait as u8 != 0
     }
 
+    pub fn is_only(self, wait: Wait) -> bool {
+        self.0 & !(1 << Wait::Passed as u8) == 1 << wait as u8
+    }
+
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
@@ -75,6 +79,11 @@ impl Order {
     #[inline]
     pub fn has_passed(&self, fence: Fence) -> bool {
         fence.tick <= self.lanes[fence.lane.index()].passed
+    }
+
+    /// The tick that the lane is known to have got past.
+    pub fn passed(&self, lane: LaneId) -> u64 {
+        self.lanes[lane.index()].passed
     }
 
     pub fn wait(&self, fence: Fence) -> Wait {
@@ -235,6 +244,7 @@ impl Order {
     /// Lets each lane be polled once more. Asking twice in a row would only cost driver calls.
     pub fn next_round(&mut self) {
         self.round += 1;
+        self.unpark_gone();
     }
 
     /// Looks how far the lane has come, and sees to it that the rest can be seen to pass. For the
@@ -394,7 +404,11 @@ impl Order {
         let bit = |id| 1 << self.lane_wait(id) as u8;
         let has_marks = !self.lanes[self.legacy.lane.index()].marks.is_empty();
         let queued = u8::from(has_marks) << Wait::Queued as u8;
-        Waits(self.listed().fold(queued, |bits, id| bits | bit(id)))
+        let graphs = u8::from(!self.parked.is_empty()) << Wait::Graph as u8;
+        Waits(
+            self.listed()
+                .fold(queued | graphs, |bits, id| bits | bit(id)),
+        )
     }
 
     /// Freed on no particular stream since the last device-wide fence.

@@ -7,7 +7,7 @@ use super::lane::LaneKind;
 use super::{ANY, ORPHANS, Order, Terms};
 use crate::error::{Error, Result};
 use crate::extent::Extent;
-use crate::fence::{Fence, LaneId, OwnerId};
+use crate::fence::{ArenaId, Fence, LaneId, OwnerId};
 
 /// Who a new block is for.
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub struct User {
     pub is_capturing: bool,
     /// The fence that keeps the block for a graph, whoever frees it, unless its owner does that.
     pub graph: Option<Fence>,
+    /// Counts the request among its blocks. Then `owner` is one of the arena's own.
+    pub arena: Option<ArenaId>,
 }
 
 /// What a free needs to know of its block.
@@ -27,6 +29,8 @@ pub struct Origin {
     pub extent: Extent,
     pub owner: OwnerId,
     pub graph: Option<Fence>,
+    /// Then it is scratch for any capture that frees it.
+    pub is_in_arena: bool,
 }
 
 /// All of them have to pass, but the first's lane may have the block once the others have.
@@ -72,7 +76,7 @@ impl Order {
     fn graph_fence(&mut self, stream: Stream, identity: Identity) -> Result<Option<Fence>> {
         let lane = match self.by_identity.get(&identity) {
             Some(&lane) => Some(lane),
-            None => (self.driver.streams().watch_graph(stream)?)
+            None => (self.watch_graph(stream, identity.capture().expect("a capture"))?)
                 .map(|life| self.add_lane(identity, LaneKind::Graph(life))),
         };
         Ok(lane.map(|lane| self.stamp(lane)))
@@ -113,6 +117,40 @@ impl Order {
         Ok(user)
     }
 
+    /// `user`, whatever the rule of reuse.
+    pub fn user_without_owner(&mut self, stream: Stream) -> Result<User> {
+        let (meant, identity) = match self.known(stream) {
+            Some(lane) => (stream, self.lanes[lane.index()].identity),
+            None => self.resolve_user(stream, Terms::default())?,
+        };
+        let is_capturing = identity.capture().is_some();
+        Ok(User {
+            identity: if self.host_writes {
+                Identity::Nobody
+            } else {
+                identity
+            },
+            graph: (is_capturing
+                .then(|| self.graph_fence(meant, identity))
+                .transpose()?)
+            .flatten(),
+            ..self.user_of(OwnerId::NONE, is_capturing)
+        })
+    }
+
+    /// The capture that `stream` is in. Unlike a request, this does not count as meeting it.
+    pub fn capture_on(&mut self, stream: Stream) -> Result<Option<u64>> {
+        match self.known(stream) {
+            Some(_) => Ok(None),
+            None => Ok(self.resolve_user(stream, Terms::default())?.1.capture()),
+        }
+    }
+
+    /// Whether new blocks go back to the stream that made them.
+    pub fn has_owner_for(&self, terms: Terms) -> bool {
+        self.is_owned(terms) && !self.ignores_streams() && !self.host_writes
+    }
+
     #[inline]
     fn resolve_user(&mut self, stream: Stream, terms: Terms) -> Result<(Stream, Identity)> {
         if stream == Stream::OWN {
@@ -140,6 +178,7 @@ impl Order {
             owner,
             is_capturing,
             graph: None,
+            arena: None,
         }
     }
 
@@ -195,7 +234,9 @@ impl Order {
             Some(lane) => (stream, self.lanes[lane.index()].identity),
             None if is_owned && stream == Stream::OWN => return Ok([None; 2]),
             None if self.null == Null::Gone => (stream, Identity::Nobody),
-            None if is_owned && self.is_plainly_owners(stream, origin.owner)? => return Ok([None; 2]),
+            None if is_owned && self.is_plainly_owners(stream, origin.owner)? => {
+                return Ok([None; 2]);
+            }
             None => self.resolve(stream)?,
         };
         if is_owned && identity != Identity::Nobody && identity == self.owners.stream(origin.owner)
@@ -241,7 +282,10 @@ impl Order {
             }
             Identity::Capturing { capture, .. } => {
                 let graph = self.graph_fence(stream, identity)?;
-                if graph.is_some() && self.capture_that_made(origin) == Some(capture) {
+                let is_scratch =
+                    origin.is_in_arena || self.capture_that_made(origin) == Some(capture);
+                if let Some(fence) = graph.filter(|_| is_scratch) {
+                    self.note_tail(stream, capture, fence)?;
                     return Ok([graph, None]);
                 }
                 // An older block is no scratch: each replay must find it as it is. And work from

@@ -80,6 +80,8 @@ pub struct Pages {
     /// and zone tends to keep to one run.
     warm: [Extent; WARM_RUNS],
     misses: u32,
+    /// The pages that are at home among small blocks, and their bytes.
+    small_homes: (u64, u64),
     /// Mappings that have not been granted access.
     inaccessible: BTreeSet<u64>,
     /// A plan is being carried out. It counts on aliases and homeless pages staying as they are.
@@ -94,6 +96,7 @@ impl Pages {
             idle: IdlePages::default(),
             warm: [Extent::EMPTY; WARM_RUNS],
             misses: 0,
+            small_homes: (0, 0),
             inaccessible: BTreeSet::new(),
             planned: false,
         }
@@ -107,11 +110,11 @@ impl Pages {
         }
     }
 
-    pub fn add_region(&mut self, extent: Extent) {
+    pub fn add_region(&mut self, extent: Extent, is_small: bool) {
         let at = self
             .regions
             .partition_point(|region| region.extent < extent);
-        self.regions.insert(at, Region::new(extent));
+        self.regions.insert(at, Region::new(extent, is_small));
     }
 
     /// It must have no mappings.
@@ -184,6 +187,7 @@ impl Pages {
         self.warm[slot].covers(extent) || self.is_ready_elsewhere(extent, slot)
     }
 
+    #[cold]
     #[inline(never)]
     fn is_ready_elsewhere(&mut self, extent: Extent, slot: usize) -> bool {
         let region = &self.regions[self.region_index(extent.start)];
@@ -245,9 +249,23 @@ impl Pages {
         self.idle.remove(id, page.size);
         if page.home != Some(mapping.start) {
             page.aliases.retain(|&alias| alias != mapping.start);
-            page.aliases.extend(page.home.replace(mapping.start));
+            self.rehome(id, Some(mapping.start));
         }
         self.region_mut(mapping.start).set_ready(mapping, true);
+    }
+
+    /// Its old home becomes an alias.
+    fn rehome(&mut self, id: PageId, home: Option<u64>) {
+        let page = self.page_mut(id);
+        let (old, size) = (std::mem::replace(&mut page.home, home), page.size);
+        page.aliases.extend(old);
+        let is_small = |at: Option<u64>| u64::from(at.is_some_and(|at| self.region(at).is_small));
+        let ((count, bytes), comes, goes) = (self.small_homes, is_small(home), is_small(old));
+        self.small_homes = (count + comes - goes, bytes + comes * size - goes * size);
+    }
+
+    pub fn small_homes(&self) -> (u64, u64) {
+        self.small_homes
     }
 
     /// Marks idle the pages that touch `changed` and lie wholly in `hole`. Says if there were any.
@@ -349,8 +367,7 @@ impl Pages {
     pub fn begin(&mut self, plan: &Plan) {
         self.planned = true;
         for &id in &plan.leaving {
-            let page = self.page_mut(id);
-            page.aliases.extend(page.home.take());
+            self.rehome(id, None);
         }
     }
 

@@ -8,15 +8,17 @@ use crate::extent::{Extent, GRANULE};
 
 pub struct Region {
     pub extent: Extent,
+    pub is_small: bool,
     pages: Vec<Option<PageId>>,
     /// A bit for each granule.
     ready: Vec<u64>,
 }
 
 impl Region {
-    pub fn new(extent: Extent) -> Self {
+    pub fn new(extent: Extent, is_small: bool) -> Self {
         Self {
             extent,
+            is_small,
             pages: Vec::new(),
             ready: Vec::new(),
         }

@@ -206,7 +206,7 @@ fn play(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (card, can_alias) = (random.u64(20..120) * GRANULE, !seed.is_multiple_of(4));
     let (mut pages, mut driver, mut live) = (Pages::new(), Driver::default(), Vec::<Extent>::new());
-    pages.add_region(REGION);
+    pages.add_region(REGION, true);
     for tick in 1..400 {
         let seen = driver.passed;
         let passed = move |fence: Fence| fence.tick <= seen;
