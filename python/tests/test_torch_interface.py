@@ -1,4 +1,4 @@
-"""The rest of PyTorch's allocator interface. Each test runs on its own allocator too, as a control."""
+"""The rest of PyTorch's allocator interface. Its own allocator is each test's control."""
 
 import ctypes
 import gc
@@ -176,7 +176,7 @@ def test_history_is_a_ring_that_the_viewer_and_the_command_read(sim, allocator, 
     last = [event for event in events if event["action"] == "alloc"][-1]
     assert (len(events), last["addr"], last["frames"][0]["name"]) == (10, cache.data_ptr(), "empty")
     assert torch.cuda._memory_viz.trace_plot(snapshot)
-    assert "48.0 MiB" in command("fit", path).stdout
+    assert "48.00 MiB" in command("fit", path).stdout
 
 
 @both

@@ -105,7 +105,8 @@ impl Pool {
     pub(super) fn shrink_to(&self, keep: u64) -> Result<bool> {
         let gate = self.registry.gate();
         let excess = self.books.lock().meter.reserved().saturating_sub(keep);
-        let (_gate, given) = self.give_back(gate, excess)?;
+        // Even a pool that holds nothing may have ranges that wait for a fence.
+        let (_gate, given) = self.give_back(gate, excess.max(u64::from(keep == 0)))?;
         self.books.lock().recount_zones();
         Ok(given >= excess)
     }

@@ -2,10 +2,10 @@
 
     sim/run python bench/traces/streams/record.py NAME --out DIR
 
-The real PyTorch runs on the simulated driver, whose kernels do nothing, and FSDP2 runs as rank 0 of a
-fake process group. Shapes, lifetimes, streams and addresses are PyTorch's. Times are not: they count
-operations. A free is logged on the stream that allocated the block, when PyTorch could reuse it. The
-format has no place for waits between streams or for record_stream.
+The real PyTorch runs on the simulated driver, whose kernels do nothing, and FSDP2 runs as rank 0 of
+a fake process group. Shapes, lifetimes, streams and addresses are PyTorch's. Times are not: they
+count operations. A free is logged on the stream that allocated the block, when PyTorch could reuse
+it. The format has no place for waits between streams or for record_stream.
 """
 
 import argparse
@@ -140,18 +140,26 @@ def serve(
 
 
 def shape(width: int, hidden: int, kv_heads: int, depth: int, vocabulary: int) -> Shape:
-    return dict(width=width, hidden=hidden, kv_heads=kv_heads, depth=depth, vocabulary=vocabulary)
+    return {
+        "width": width,
+        "hidden": hidden,
+        "kv_heads": kv_heads,
+        "depth": depth,
+        "vocabulary": vocabulary,
+    }
 
 
 # Name: workload, seed, steps, arguments. A length is (least, most, likeliest).
 SPECS: dict[str, tuple[Workload, int, int, dict[str, Any]]] = {
-    "fsdp-fixed": (fsdp, 1, 30, dict(
-        model=shape(2048, 5632, 4, 16, 32000), ranks=8, batch=4, lengths=(2048, 2048, 2048))),
-    "fsdp-varlen": (fsdp, 2, 40, dict(
-        model=shape(2560, 6912, 10, 12, 50304), ranks=8, batch=4, lengths=(128, 3072, 700))),
-    "serve-streams": (serve, 3, 340, dict(
-        model=shape(4096, 11008, 32, 8, 32000), streams=4, batches=(1, 2, 4, 8),
-        prompts=(32, 4096, 400), answers=(2, 14))),
+    "fsdp-fixed": (fsdp, 1, 30, {
+        "model": shape(2048, 5632, 4, 16, 32000),
+        "ranks": 8, "batch": 4, "lengths": (2048, 2048, 2048)}),
+    "fsdp-varlen": (fsdp, 2, 40, {
+        "model": shape(2560, 6912, 10, 12, 50304),
+        "ranks": 8, "batch": 4, "lengths": (128, 3072, 700)}),
+    "serve-streams": (serve, 3, 340, {
+        "model": shape(4096, 11008, 32, 8, 32000), "streams": 4, "batches": (1, 2, 4, 8),
+        "prompts": (32, 4096, 400), "answers": (2, 14)}),
 }  # fmt: skip
 
 
@@ -182,8 +190,8 @@ def main() -> None:
         event[1] for event in events
     )  # The simulator's base differs between runs.
     lines, streams, live, peak = ["Thread,Time,Action,Pointer,Size,Stream"], {0: 0}, 0, 0
-    for n, (action, address, size, stream) in enumerate(events):
-        stream = streams.setdefault(stream, 0x100 * len(streams))
+    for n, (action, address, size, handle) in enumerate(events):
+        stream = streams.setdefault(handle, 0x100 * len(streams))
         lines.append(f"1,00:00:00.{n:06},{action},{address + shift:#x},{size},{stream:x}")
         live += size if action == "allocate" else -size
         peak = max(peak, live)

@@ -5,9 +5,10 @@
 use super::Order;
 use super::driver::{Node, Stream};
 use super::identity::Identity;
+use crate::Map;
+use crate::Set;
 use crate::error::Result;
 use crate::fence::{Fence, LaneId};
-use crate::{Map, Set};
 
 #[derive(Default)]
 pub struct Capture {

@@ -1,6 +1,7 @@
 //! The lanes of live graphs. There may be thousands and nothing changes in them, so they are
 //! *parked* outside the list until a graph's end is reported.
 
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::Order;
@@ -12,14 +13,15 @@ use crate::fence::LaneId;
 pub struct Parked {
     count: usize,
     /// A lane may be named here whose number has been given out again.
-    gone: (Sender<LaneId>, Receiver<LaneId>),
+    gone: (Arc<Sender<LaneId>>, Receiver<LaneId>),
 }
 
 impl Parked {
     pub fn new() -> Self {
+        let (sender, receiver) = channel();
         Self {
             count: 0,
-            gone: channel(),
+            gone: (Arc::new(sender), receiver),
         }
     }
 
@@ -39,9 +41,9 @@ impl Order {
         stream: Stream,
         capture: u64,
     ) -> Result<Option<Box<dyn Graph>>> {
-        let (lane, gone) = (self.next_lane(), self.parked.gone.0.clone());
+        let (lane, gone) = (self.next_lane(), Arc::downgrade(&self.parked.gone.0));
         // The pool may have gone first.
-        let when_gone = Box::new(move || _ = gone.send(lane));
+        let when_gone = Box::new(move || _ = gone.upgrade().map(|gone| gone.send(lane)));
         let life = self.driver.streams().watch_graph(stream, when_gone)?;
         if life.is_some() {
             self.note_capture(capture);

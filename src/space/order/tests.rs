@@ -86,6 +86,7 @@ impl Run {
             extent: Extent::at(0, 1 << self.random.u32(9..24)),
             owner,
             graph: None,
+            is_in_arena: false,
         };
         let fences = self.order.fences(stream, origin).unwrap();
         self.order.note_free(origin.extent, fences.first);
