@@ -3,6 +3,7 @@
 //! `docs/architecture.md` has the layers and the glossary, and `tests/layers.rs` holds them.
 #![deny(unsafe_code)]
 
+mod attribution;
 mod backing;
 mod blocks;
 #[allow(unsafe_code)]

@@ -1,12 +1,26 @@
-/* Included ahead of the plug-ins' hooks. They call Python only once a task has a tag. */
-#pragma weak PyCapsule_New
+/* Included ahead of the plug-ins' hooks. They call Python only once it has started them. */
 #pragma weak PyCapsule_GetPointer
 #pragma weak PyCapsule_IsValid
+#pragma weak PyCapsule_New
 #pragma weak PyContextVar_Get
+#pragma weak PyDict_Next
+#pragma weak PyErr_Clear
+#pragma weak PyErr_Fetch
 #pragma weak PyErr_NoMemory
+#pragma weak PyErr_Restore
 #pragma weak PyEval_GetFrame
+#pragma weak PyEval_RestoreThread
+#pragma weak PyEval_SaveThread
+#pragma weak PyFrame_GetLineNumber
+#pragma weak PyGC_Disable
+#pragma weak PyGC_Enable
 #pragma weak PyGILState_Ensure
 #pragma weak PyGILState_GetThisThreadState
 #pragma weak PyGILState_Release
+#pragma weak PyObject_GetAttr
+#pragma weak PyObject_GetItem
+#pragma weak PyUnicode_AsUTF8AndSize
+#pragma weak PyUnicode_InternFromString
 #pragma weak Py_DecRef
 #pragma weak Py_IncRef
+#pragma weak _Py_NoneStruct

@@ -71,7 +71,8 @@ class Workshop:
         """Flags that link weir.torch's libraries, built as the package builds them."""
         python, hooks, adapter = BENCH.parent / "python", folder / "hooks.so", folder / "adapter.so"
         flags = ["-O2", "-ftls-model=global-dynamic", f"-I{BENCH.parent / 'include'}"]
-        sources = [python / "native" / name for name in ("shared_pools.c", "task_tags.c")]
+        names = ("shared_pools.c", "sources.c", "task_tags.c")
+        sources = [python / "native" / name for name in names]
         alone = [f"-I{python / 'weir/adapters'}", "-include", str(BENCH / "contenders/no_python.h")]
         compile_library(hooks, sources, flags + alone)
         source = python / "weir/adapters/torch_cuda.cpp"

@@ -24,17 +24,50 @@ pub enum Command {
         #[command(flatten)]
         form: Form,
     },
-    /// Find the smallest card that a trace needs, and who holds memory at its peak
+    /// Find the smallest card that a trace needs or, from two traces, the largest batch
     Fit {
         #[command(flatten)]
         input: Input,
+        /// A run of the same program at another batch size
+        #[arg(requires = "batch")]
+        second: Option<PathBuf>,
+        #[command(flatten)]
+        batches: Batches,
+        /// The card that the batch must fit, such as 24GiB
+        #[arg(long, value_name = "SIZE", value_parser = one_size, requires = "batch")]
+        capacity: Option<String>,
         #[command(flatten)]
         form: Form,
     },
-    /// Write a self-contained page: memory over time, the address map, the largest holders
+    /// Find the holders that grow from step to step, and when the card will be full
+    Leaks {
+        /// A log, or PyTorch's snapshot, profiler trace or memory timeline; "-" is standard input
+        file: PathBuf,
+        #[command(flatten)]
+        gpu: Gpu,
+        /// The card, such as 24GiB [default: the one in the log]
+        #[arg(long, value_name = "SIZE", value_parser = one_size)]
+        capacity: Option<String>,
+        #[command(flatten)]
+        form: Form,
+    },
+    /// Say what changed at the peak between two traces, by holder
+    Diff {
+        before: PathBuf,
+        after: PathBuf,
+        #[command(flatten)]
+        gpu: Gpu,
+        #[command(flatten)]
+        form: Form,
+    },
+    /// Write a self-contained page: memory by holder over time, the address map, leaks
     Report {
         #[command(flatten)]
         input: Input,
+        /// A later run. The page is then about it, and says what has changed
+        second: Option<PathBuf>,
+        #[command(flatten)]
+        batches: Batches,
         #[command(flatten)]
         card: Card,
         /// Where to write the page; "-" is standard output
@@ -50,18 +83,21 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Input {
-    /// A Weir or RMM log, or a PyTorch memory snapshot or profiler trace, gzipped or not; "-" is
-    /// standard input
+    /// A Weir or RMM log, or PyTorch's snapshot, profiler trace or memory timeline, gzipped or
+    /// not; "-" is standard input
     pub file: PathBuf,
-    /// Which of the file's GPUs to take [default: the busiest]
-    #[arg(long, value_name = "N")]
-    pub gpu: Option<u64>,
+    #[command(flatten)]
+    pub gpu: Gpu,
     /// Options of the pool, such as "backend=plain,limit=80%"
     #[arg(long, value_name = "KEY=VALUE,...")]
     options: Vec<String>,
 }
 
 impl Input {
+    pub fn has_options(&self) -> bool {
+        !self.options.is_empty()
+    }
+
     /// Of a repeated key the last wins, so `capacity` overrides one among the options.
     pub fn pool_options(&self, capacity: Option<&str>) -> String {
         let capacity = capacity.map(|size| format!("capacity={size}"));
@@ -73,6 +109,35 @@ impl Input {
             .collect();
         options.join(",")
     }
+}
+
+#[derive(Args)]
+pub struct Gpu {
+    /// Which of the file's GPUs to take [default: the busiest]
+    #[arg(long = "gpu", value_name = "N")]
+    pub number: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Batches {
+    /// The batch sizes of the two runs, such as 4,8
+    #[arg(long, value_name = "A,B", value_parser = two_sizes, requires_all = ["second", "capacity"])]
+    pub batch: Option<[u64; 2]>,
+}
+
+fn two_sizes(text: &str) -> Result<[u64; 2], &'static str> {
+    let size = |text: &str| {
+        text.trim()
+            .parse()
+            .ok()
+            .filter(|size| (1..1 << 30).contains(size))
+    };
+    let sizes = text
+        .split_once(',')
+        .and_then(|(a, b)| Some([size(a)?, size(b)?]));
+    sizes
+        .filter(|[a, b]| a != b)
+        .ok_or("give two different sizes from 1 up, one for each file, as in 4,8")
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use crate::inference::likely_holders;
 use crate::trace::{Holder, Op, Step};
 
 pub struct Block {
@@ -11,6 +12,9 @@ pub struct Block {
     pub address: u64,
     pub bytes: u64,
     pub holder: Holder,
+    is_sampled: bool,
+    /// The holder is that of other blocks of its size.
+    pub is_inferred: bool,
     allocated_at: u64,
 }
 
@@ -26,14 +30,16 @@ pub struct Census {
 impl Census {
     pub fn record(&mut self, step: &Step, address: u64) {
         match step.op {
-            Op::Allocate { slot, bytes } => {
+            Op::Allocate { slot, request } => {
                 self.live
                     .resize_with(self.live.len().max(slot + 1), || None);
-                let holder = step.holder.clone();
+                let holder = step.who.holder.clone();
                 self.live[slot] = Some(Block {
                     address,
-                    bytes,
+                    bytes: request.bytes,
                     holder,
+                    is_sampled: step.who.is_sampled,
+                    is_inferred: false,
                     allocated_at: step.number,
                 });
                 if step.live_bytes > self.peak_bytes {
@@ -41,7 +47,8 @@ impl Census {
                     self.take_as_peak(step.number);
                 }
             }
-            Op::Free { slot } => {
+            Op::Refused(_) => {}
+            Op::Free { slot, .. } => {
                 let block = self.live[slot].take();
                 self.freed_since_peak
                     .extend(block.filter(|b| b.allocated_at <= self.peak_at));
@@ -64,6 +71,15 @@ impl Census {
                 .filter(|b| b.allocated_at <= self.peak_at),
         );
         blocks.sort_by_key(|block| block.address);
+        let sampled = blocks.iter().filter(|block| block.is_sampled);
+        let likely = likely_holders(sampled.map(|block| (block.bytes, block.holder.clone())));
+        for block in blocks
+            .iter_mut()
+            .filter(|block| block.holder.tag().is_none())
+        {
+            block.holder = likely.get(&block.bytes).cloned().unwrap_or_default();
+            block.is_inferred = block.holder.tag().is_some();
+        }
 
         let mut by_holder: HashMap<&Holder, Holding> = HashMap::default();
         for block in &blocks {

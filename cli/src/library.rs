@@ -79,11 +79,19 @@ impl VirtualPool {
         Ok(Self(pool))
     }
 
-    pub fn allocate(&self, bytes: u64) -> Result<Result<u64, Verdict>> {
+    pub fn allocate(
+        &self,
+        bytes: u64,
+        stream: u64,
+        stays_on_stream: bool,
+    ) -> Result<Result<u64, Verdict>> {
         let mut block = ptr::null_mut();
-        // SAFETY: the pool is live, and `block` is a place for the result.
-        let status =
-            unsafe { weir::weir_pool_alloc(self.0, bytes as usize, ptr::null_mut(), &mut block) };
+        let flags =
+            u32::from(stays_on_stream) * (weir::WEIR_ALLOC_REUSE_STREAM | weir::WEIR_ALLOC_VOUCHED);
+        // SAFETY: the pool is live and takes any handle, and `block` is a place for the result.
+        let status = unsafe {
+            weir::weir_pool_alloc_with(self.0, bytes as usize, stream as _, flags, &mut block)
+        };
         if status != WEIR_ERROR_OUT_OF_MEMORY {
             return check(status).map(|()| Ok(block.addr() as u64));
         }
@@ -94,10 +102,17 @@ impl VirtualPool {
         Ok(Err(Verdict { message, figures }))
     }
 
-    pub fn free(&self, address: u64) -> Result<()> {
+    pub fn free(&self, address: u64, stream: u64) -> Result<()> {
         let block = ptr::without_provenance_mut(address as usize);
         // SAFETY: the pool is live, and refuses any address that is not one of its blocks.
-        check(unsafe { weir::weir_pool_free(self.0, block, ptr::null_mut()) })
+        check(unsafe { weir::weir_pool_free(self.0, block, stream as _) })
+    }
+
+    pub fn capacity(&self) -> Result<u64> {
+        let mut bytes = 0;
+        // SAFETY: a live pool, a C string and a place for the result.
+        check(unsafe { weir::weir_pool_parse_size(self.0, c"100%".as_ptr(), &mut bytes) })?;
+        Ok(bytes as u64)
     }
 
     pub fn stats(&self) -> Result<weir_stats> {

@@ -5,10 +5,15 @@ mod arguments;
 mod census;
 mod commands;
 #[allow(unsafe_code)]
+mod host_memory;
+mod inference;
+#[allow(unsafe_code)]
 mod library;
 mod output;
 mod page;
+mod questions;
 mod replay;
+mod run;
 mod search;
 mod tape;
 mod trace;
@@ -30,12 +35,42 @@ fn main() -> ExitCode {
         Command::Replay { input, card, form } => {
             commands::replay(input, card.capacity.as_deref(), form.json)
         }
-        Command::Fit { input, form } => commands::fit(input, form.json),
+        Command::Fit {
+            input,
+            second,
+            batches,
+            capacity,
+            form,
+        } => match second.as_ref().zip(batches.batch) {
+            Some((second, batches)) => {
+                commands::batch(input, second, batches, capacity.as_deref(), form.json)
+            }
+            None => commands::fit(input, form.json),
+        },
+        Command::Leaks {
+            file,
+            gpu,
+            capacity,
+            form,
+        } => commands::leaks(file, gpu.number, capacity.as_deref(), form.json),
+        Command::Diff {
+            before,
+            after,
+            gpu,
+            form,
+        } => commands::diff([before, after], gpu.number, form.json),
         Command::Report {
             input,
+            second,
+            batches,
             card,
             output,
-        } => commands::report(input, card.capacity.as_deref(), output),
+        } => commands::report(
+            input,
+            (second.as_deref(), batches.batch),
+            card.capacity.as_deref(),
+            output,
+        ),
         Command::Doctor { form } => commands::doctor(form.json),
     };
     match fitted {

@@ -1,27 +1,31 @@
-//! What `replay` and `fit` print, as text and as JSON.
+//! What the subcommands print, as text and as JSON.
 
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 use serde_json::{Value, json};
 use weir::weir_stats;
 
 use crate::census::Peak;
+use crate::questions::Answer;
 use crate::replay::Failure;
 use crate::search::{STEP_BYTES, Smallest};
-use crate::trace::Summary;
+use crate::trace::{Death, Summary};
 use crate::words::{MIB, count, number, printable, share, size};
 
 const HOLDERS_IN_TEXT: usize = 10;
 const HOLDERS_IN_JSON: usize = 100;
 
 /// How a trace fared on one pool.
-pub struct Outcome {
-    pub summary: Summary,
+pub struct Outcome<'a> {
+    pub summary: &'a Summary,
     /// Up to the failure, if there was one.
     pub stats: weir_stats,
     pub failure: Option<Failure>,
 }
 
-impl Outcome {
+impl Outcome<'_> {
     /// "PyTorch memory snapshot, GPU 0: 2,011 operations".
     pub fn describe_trace(&self) -> String {
         let summary = &self.summary;
@@ -48,12 +52,25 @@ impl Outcome {
             Some(_) => format!(", for \"{}\"", printable(failure.holder.name(), 100)),
             None => String::new(),
         };
-        let lines = failure.verdict.message.lines();
-        let verdict: Vec<String> = lines.map(|line| printable(line, usize::MAX)).collect();
+        let death = self.summary.death.as_ref();
+        let verdict = match &failure.verdict {
+            Some(verdict) => verdict.message.clone(),
+            None => death.map(describe_death).unwrap_or_default(),
+        };
+        let verdict: Vec<String> = verdict
+            .lines()
+            .map(|line| printable(line, usize::MAX))
+            .collect();
+        let which = match death.is_some_and(|death| death.operation == failure.operation) {
+            true => "The request that the run died of".into(),
+            false => format!(
+                "Operation {} of {}",
+                number(failure.operation),
+                number(self.summary.operations)
+            ),
+        };
         Some(format!(
-            "It does not fit. Operation {} of {} fails{holder}:\n{}",
-            number(failure.operation),
-            number(self.summary.operations),
+            "It does not fit. {which} fails{holder}:\n{}",
             verdict.join("\n")
         ))
     }
@@ -83,11 +100,48 @@ impl Outcome {
     }
 }
 
+/// For a log that says what refused it.
+fn describe_death(death: &Death) -> String {
+    let mut text = format!("It asked for {}", size(death.request.bytes));
+    if let Some(refusal) = &death.refusal {
+        text += &match &*refusal.cause {
+            "device_full" => format!(
+                " on a card of {}, of which other pools, libraries and processes had {}",
+                size(refusal.limit_bytes),
+                size(refusal.others_bytes)
+            ),
+            _ => format!(" under a limit of {}", size(refusal.limit_bytes)),
+        };
+    }
+    format!(
+        "{text}. With it, {} would have been live.",
+        size(death.needed_bytes)
+    )
+}
+
+pub fn answer_text(answer: &Answer) -> String {
+    let mut rows = answer.rows.clone();
+    rows.iter_mut()
+        .for_each(|row| row[0] = printable(&row[0], 120));
+    let table = (rows.len() > 1).then(|| table(rows, &[1, 2, 3]));
+    [answer.findings.join("\n")]
+        .into_iter()
+        .chain(table)
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
 pub fn replay_text(outcome: &Outcome, capacity: Option<&str>) -> String {
     const FIT: &str = "`weir fit` finds the smallest card for the whole trace.";
     let ending = match (outcome.describe_failure(), capacity) {
         (Some(failure), _) => format!("{failure}\n\n{FIT}"),
-        (None, Some(capacity)) => format!("It fits in {}.", capacity.trim()),
+        (None, Some(capacity)) => match outcome.summary.gap {
+            Some(gap) => format!(
+                "{} is enough for what the file shows, but the run may need more: {gap}.",
+                capacity.trim()
+            ),
+            None => format!("It fits in {}.", capacity.trim()),
+        },
         (None, None) => FIT.into(),
     };
     format!(
@@ -104,8 +158,12 @@ pub fn fit_text(outcome: &Outcome, smallest: Option<&Smallest>, peak: &Peak) -> 
             true => "Nothing smaller fits.".into(),
             false => format!("It fails with {} MiB less.", STEP_BYTES / MIB),
         };
+        let (at_least, proof) = match outcome.summary.gap {
+            Some(gap) => ("at least ", format!("This is a lower bound: {gap}.")),
+            None => ("", proof),
+        };
         parts.push(format!(
-            "Smallest card: {} (--capacity {}MiB). {proof}\n\
+            "Smallest card: {at_least}{} (--capacity {}MiB). {proof}\n\
              A real GPU also needs room for the CUDA context and whatever else the trace omits.",
             size(bytes),
             bytes / MIB
@@ -121,7 +179,7 @@ pub fn fit_text(outcome: &Outcome, smallest: Option<&Smallest>, peak: &Peak) -> 
         let title = format!("Holders at the peak (operation {})", number(peak.operation));
         let mut rows = vec![vec![title, "Size".into(), "Share".into(), "Blocks".into()]];
         rows.extend(peak.largest(HOLDERS_IN_TEXT).iter().map(|holding| {
-            let name = printable(holding.holder.name(), 70);
+            let name = printable(holding.holder.name(), 100);
             vec![
                 name,
                 size(holding.bytes),
@@ -163,7 +221,9 @@ pub fn replay_json(outcome: &Outcome) -> Value {
         "gpu": summary.gpu,
         "operations": summary.operations,
         "preexisting_blocks": summary.preexisting_blocks,
-        "verdict": outcome.failure.as_ref().map(verdict_json),
+        "lower_bound": summary.gap.is_some(),
+        "failed_request": summary.death.as_ref().map(death_json),
+        "verdict": outcome.failure.as_ref().map(|failure| verdict_json(failure, summary)),
         "notes": summary.notes,
     })
 }
@@ -180,8 +240,23 @@ pub fn fit_json(outcome: &Outcome, smallest: Option<&Smallest>, peak: &Peak) -> 
     object
 }
 
-fn verdict_json(failure: &Failure) -> Value {
-    let figures = &failure.verdict.figures;
+fn death_json(death: &Death) -> Value {
+    json!({
+        "operation": death.operation,
+        "holder": death.who.holder.name(),
+        "message": describe_death(death),
+        "cause": death.refusal.as_ref().map(|refusal| &refusal.cause),
+        "requested_bytes": death.request.bytes,
+        "limit_bytes": death.refusal.as_ref().map(|refusal| refusal.limit_bytes),
+        "needed_bytes": death.needed_bytes,
+    })
+}
+
+fn verdict_json(failure: &Failure, summary: &Summary) -> Value {
+    let Some(verdict) = &failure.verdict else {
+        return json!(summary.death.as_ref().map(death_json));
+    };
+    let figures = &verdict.figures;
     let cause = match figures.cause {
         weir::WEIR_OOM_POOL_LIMIT => "pool_limit",
         weir::WEIR_OOM_PROCESS_LIMIT => "process_limit",
@@ -192,7 +267,7 @@ fn verdict_json(failure: &Failure) -> Value {
     json!({
         "operation": failure.operation,
         "holder": failure.holder.name(),
-        "message": failure.verdict.message,
+        "message": verdict.message,
         "cause": cause,
         "requested_bytes": figures.requested_bytes,
         "limit_bytes": figures.limit_bytes,
@@ -202,4 +277,12 @@ fn verdict_json(failure: &Failure) -> Value {
         "stranded_bytes": figures.stranded_bytes,
         "free_bytes": figures.free_bytes,
     })
+}
+
+/// A reader that has left, as `head` does, is no error.
+pub fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
 }

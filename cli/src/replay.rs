@@ -4,13 +4,14 @@ use anyhow::Result;
 use weir::weir_stats;
 
 use crate::library::{self, Verdict, VirtualPool};
-use crate::trace::{Holder, Op, Slot};
+use crate::trace::{Holder, Op, Request, Slot};
 
 pub struct Failure {
     /// Counts from 1.
     pub operation: u64,
     pub holder: Holder,
-    pub verdict: Verdict,
+    /// None where it is the recording that shows the card to be too small.
+    pub verdict: Option<Verdict>,
 }
 
 pub struct Replay {
@@ -19,17 +20,24 @@ pub struct Replay {
     /// The thread's tag. Replays follow one another, so none finds it changed.
     holder: Holder,
     operations: u64,
+    /// A request that the run died of is tried, but is no part of its peaks.
+    stats_at_death: Option<weir_stats>,
     pub failure: Option<Failure>,
 }
 
 impl Replay {
-    pub fn new(options: &str) -> Result<Self> {
+    /// `options` override what the recorded pool had.
+    pub fn new(is_plain: bool, options: &str) -> Result<Self> {
         library::set_tag(None)?;
+        let backend = if is_plain { "plain" } else { "mapped" };
         Ok(Self {
-            pool: VirtualPool::new(options)?,
+            pool: VirtualPool::new(&format!(
+                "streams=on,sources=off,backend={backend},{options}"
+            ))?,
             address_by_slot: Vec::new(),
             holder: Holder::default(),
             operations: 0,
+            stats_at_death: None,
             failure: None,
         })
     }
@@ -41,11 +49,21 @@ impl Replay {
         }
         self.operations += 1;
         match op {
-            Op::Allocate { slot, bytes } => self.allocate(slot, bytes, holder)?,
-            Op::Free { slot } => {
+            Op::Allocate { slot, request } => {
+                let address = self.allocate(request, holder)?;
+                match self.address_by_slot.get_mut(slot) {
+                    Some(old) => *old = address,
+                    None => self.address_by_slot.push(address),
+                }
+            }
+            Op::Free { slot, stream } => {
                 let address = self.address_by_slot[slot].take();
-                self.pool
-                    .free(address.expect("only live slots are freed"))?;
+                (self.pool).free(address.expect("only live slots are freed"), stream)?;
+            }
+            Op::Refused(request) => {
+                self.stats_at_death = Some(self.pool.stats()?);
+                let address = self.allocate(request, holder)?;
+                address.map_or(Ok(()), |address| self.pool.free(address, request.stream))?;
             }
         }
         Ok(self.failure.is_none())
@@ -59,37 +77,36 @@ impl Replay {
         self.operations
     }
 
-    pub fn stats(&self) -> Result<weir_stats> {
-        self.pool.stats()
+    pub fn capacity(&self) -> Result<u64> {
+        self.pool.capacity()
     }
 
-    fn allocate(&mut self, slot: Slot, bytes: u64, holder: &Holder) -> Result<()> {
+    pub fn stats(&self) -> Result<weir_stats> {
+        self.stats_at_death.map_or_else(|| self.pool.stats(), Ok)
+    }
+
+    fn allocate(&mut self, request: Request, holder: &Holder) -> Result<Option<u64>> {
         if *holder != self.holder {
             library::set_tag(holder.tag())?;
             self.holder = holder.clone();
         }
-        match self.pool.allocate(bytes)? {
-            Ok(address) if slot == self.address_by_slot.len() => {
-                self.address_by_slot.push(Some(address));
-            }
-            Ok(address) => self.address_by_slot[slot] = Some(address),
-            Err(verdict) => {
-                let (operation, holder) = (self.operations, holder.clone());
-                self.failure = Some(Failure {
-                    operation,
-                    holder,
-                    verdict,
-                });
-            }
-        }
-        Ok(())
+        let address =
+            (self.pool).allocate(request.bytes, request.stream, request.stays_on_stream)?;
+        let fail = |verdict| {
+            self.failure = Some(Failure {
+                operation: self.operations,
+                holder: holder.clone(),
+                verdict: Some(verdict),
+            });
+        };
+        Ok(address.map_err(fail).ok())
     }
 }
 
 impl Drop for Replay {
     fn drop(&mut self) {
         for &address in self.address_by_slot.iter().flatten() {
-            _ = self.pool.free(address);
+            _ = self.pool.free(address, 0);
         }
     }
 }

@@ -24,7 +24,7 @@ from weir._errors import (
 )
 from weir._native import api as _api
 from weir._pool import Pool
-from weir._process import device_account, device_reset_peaks, device_stats, gpu_count
+from weir._process import device_account, device_reset_peaks, device_stats, gpu_count, metrics
 from weir._profiler import Profiler
 from weir._records import Cause, Stats, Timing, Verdict
 from weir._shared import shared_pool
@@ -58,6 +58,7 @@ __all__ = [
     "device_stats",
     "gpu_count",
     "last_oom",
+    "metrics",
     "shared_pool",
     "tag",
 ]

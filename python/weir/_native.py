@@ -1,5 +1,6 @@
 """Loads the native libraries, and declares the functions that the package calls."""
 
+import atexit
 import ctypes
 import os
 from ctypes import (
@@ -73,6 +74,7 @@ _declare(
     weir_device_reset_peaks=[c_char_p],
     weir_device_account=[c_char_p, c_int64, c_int64],
     weir_system_report=[c_uint32, POINTER(c_char_p)],
+    weir_metrics=[POINTER(c_char_p)],
     weir_tag_set=[c_char_p],
     weir_last_oom=_Struct,
     weir_pool_check_options=[c_char_p, c_char_p],
@@ -111,8 +113,11 @@ _declare(
     None,
     weir_py_owner_retain=[_Handle],
     weir_py_follow_task=[],
+    weir_py_note_tags=[],
+    weir_py_sources_stop=[],
     weir_py_shared_need_copies=[],
 )
+_declare(capsules, None, weir_py_sources_start=[])
 _declare(capsules, c_bool, weir_py_task_tags_start=[py_object])
 _declare(hooks, c_bool, weir_py_shared_any=[])
 _declare(hooks, _Handle, weir_py_shared_find=[c_int])
@@ -138,3 +143,6 @@ _declare(
     weir_py_numpy_handler=[_Handle],
     weir_py_task_tag=[c_char_p],
 )
+
+capsules.weir_py_sources_start()
+atexit.register(hooks.weir_py_sources_stop)

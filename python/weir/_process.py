@@ -29,3 +29,12 @@ def device_account(device: str, allocated_bytes: int, reserved_bytes: int) -> No
     allocated = _convert.signed(allocated_bytes, "allocated_bytes")
     reserved = _convert.signed(reserved_bytes, "reserved_bytes")
     check(api.weir_device_account(_convert.device(device), allocated, reserved))
+
+
+def metrics() -> str:
+    """Return all pools and profilers as one Prometheus text. It never waits for a GPU."""
+
+    def scrape(_: int, __: int, text: object) -> int:
+        return int(api.weir_metrics(text))
+
+    return _convert.report(scrape, 0, "prometheus", ("prometheus",))

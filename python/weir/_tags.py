@@ -49,6 +49,7 @@ def current_tag() -> str:
 
 
 def _tagged(label: bytes) -> AbstractContextManager[None]:
+    hooks.weir_py_note_tags()
     asyncio = sys.modules.get("asyncio.events")
     in_task = _task_tags.get() or (asyncio and asyncio._get_running_loop())
     return _for_task(label) if in_task else _for_thread(label)

@@ -1,6 +1,7 @@
 """Compiles the adapters against the installed PyTorch, whose C++ ABI changes with each release."""
 
 import ctypes
+import functools
 import hashlib
 import os
 import shlex
@@ -8,6 +9,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -17,17 +20,23 @@ import torch
 from weir._errors import UnavailableError
 from weir._native import PACKAGE
 
-Kind = Literal["cpu", "cuda"]
+Kind = Literal["autograd", "cpu", "cuda"]
 
 _TORCH = Path(torch.__file__).parent
 _ADAPTERS = PACKAGE / "adapters"
-_LIBRARIES = {"cpu": ["-lc10"], "cuda": ["-lc10", "-lc10_cuda"]}
+_LIBRARIES = {"autograd": ["-lc10", "-ltorch_cpu"], "cpu": ["-lc10"], "cuda": ["-lc10", "-lc10_cuda"]}
 _FLAGS = [
     *("-std=c++2a", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fno-plt"),
     f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
 ]
 
 
+def load_all(kinds: Iterable[Kind]) -> dict[Kind, ctypes.CDLL]:
+    with ThreadPoolExecutor() as builders:
+        return dict(builders.map(lambda kind: (kind, load(kind)), kinds))
+
+
+@functools.cache
 def load(kind: Kind) -> ctypes.CDLL:
     """Load an adapter from the cache, building it first if it is not there."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "weir")

@@ -4,7 +4,6 @@
 """
 
 import ctypes
-import functools
 from collections.abc import Iterable, Mapping
 
 import torch
@@ -16,7 +15,6 @@ from weir._pool import Pool
 
 __all__ = ["install"]
 
-_adapter = functools.cache(_torch_build.load)
 _has_cuda = torch.version.cuda is not None
 _cuda_installed = False
 
@@ -49,13 +47,14 @@ def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options
     # Whatever can fail comes before either allocator changes.
     if cpu:
         _shared.check_host(host_pool, options)
-    cuda_adapter = _adapter("cuda") if cuda else None
-    cpu_adapter = _adapter("cpu") if cpu else None
+    adapters = _adapters(cuda=cuda, cpu=cpu)
+    cuda_adapter, cpu_adapter = adapters.get("cuda"), adapters.get("cpu")
     if cuda:
         _shared.configure_gpus(gpu_pools, options)
     if cpu:
         host_pool = _shared.configure_host(host_pool, options)
 
+    adapters["autograd"].weir_torch_install_autograd()
     if cuda_adapter:
         check(cuda_adapter.weir_torch_install_cuda())
         _cuda_installed = True
@@ -65,6 +64,11 @@ def install(*pools: Pool, cpu: bool | Pool = False, cuda: bool = True, **options
         _workers.bequeath(
             "cpu", install, {"cpu": True, "cuda": False, **_for_workers({}, [host_pool])}
         )
+
+
+def _adapters(*, cuda: bool, cpu: bool) -> dict[_torch_build.Kind, ctypes.CDLL]:
+    wanted: dict[_torch_build.Kind, bool] = {"cuda": cuda, "cpu": cpu, "autograd": True}
+    return _torch_build.load_all(kind for kind, is_wanted in wanted.items() if is_wanted)
 
 
 def _for_workers(options: Mapping[str, Option], pools: Iterable[Pool]) -> dict[str, Option]:
@@ -90,6 +94,4 @@ def _sort_pools(pools: tuple[Pool, ...], cpu: bool | Pool) -> tuple[list[Pool], 
 
 
 if __name__ == "__main__":
-    _adapter("cpu")
-    if _has_cuda:
-        _adapter("cuda")
+    _adapters(cuda=_has_cuda, cpu=True)

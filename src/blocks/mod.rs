@@ -1,14 +1,17 @@
-//! What is known of a live block besides its place: its tag, its shape, and who shares it.
+//! What is known of a live block besides its place: its tag, source and shape, and who shares it.
 #![forbid(unsafe_code)]
 
 mod labels;
 mod tags;
+
+use std::sync::Arc;
 
 pub use labels::Label;
 use labels::Tensor;
 use slab::Slab;
 pub use tags::{MAX_TAG_BYTES, Tags};
 
+use crate::attribution::{Source, Sources};
 use crate::dtype::Shape;
 use crate::fence::Fence;
 use crate::space::{Block, Fences, Stream, User};
@@ -16,6 +19,7 @@ use crate::space::{Block, Fences, Stream, User};
 #[derive(Default)]
 pub struct Blocks {
     tags: Tags,
+    sources: Sources,
     tensors: Slab<Tensor>,
     sharing: Slab<Sharing>,
 }
@@ -46,8 +50,22 @@ impl Blocks {
         &self.tags
     }
 
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    pub fn share_source(&mut self, source: Source) -> Arc<Source> {
+        self.sources.share(source)
+    }
+
     #[inline]
-    pub fn add(&mut self, bytes: u64, label: Label, user: User) -> Block {
+    pub fn add(
+        &mut self,
+        bytes: u64,
+        label: Label,
+        source: Option<&Arc<Source>>,
+        user: User,
+    ) -> Block {
         let tag = self.tags.intern(label.tag);
         self.tags.count_alloc(tag, bytes);
         let add_tensor = |(dtype, shape)| key(self.tensors.insert(Tensor::new(dtype, shape)));
@@ -60,6 +78,7 @@ impl Blocks {
         Block {
             requested: bytes,
             tag,
+            source: source.map_or(0, |source| self.sources.add_block(source)),
             tensor: label.tensor.map_or(0, add_tensor),
             owner: user.owner,
             sharing: user.graph.map_or(0, add_graph),
@@ -68,20 +87,22 @@ impl Blocks {
 
     /// The number of a tag that the pool has.
     #[inline(always)]
-    pub fn known_tag(&mut self, name: &[u8]) -> Option<u32> {
+    pub fn known_tag(&mut self, name: &[u8]) -> Option<u16> {
         self.tags.find(name)
     }
 
     /// For a block that has nothing but a tag.
     #[inline(always)]
-    pub fn add_tagged(&mut self, tag: u32, bytes: u64) {
+    pub fn add_tagged(&mut self, tag: u16, bytes: u64) {
         self.tags.count_alloc(tag, bytes);
     }
 
+    /// For a block that has nothing but a tag or a source.
     #[cold]
     #[inline(never)]
-    pub fn remove_tagged(&mut self, tag: u32, bytes: u64) {
+    pub fn remove_named(&mut self, (tag, source): (u16, u16), bytes: u64) {
         self.tags.count_free(tag, bytes);
+        self.sources.remove_block(source);
     }
 
     /// Its tag keeps its name until the next `add` or `count_oom`.
@@ -94,10 +115,11 @@ impl Blocks {
             self.sharing.remove(sharing);
         }
         self.tags.count_free(block.tag, block.requested);
+        self.sources.remove_block(block.source);
     }
 
     /// Gives the tag that was charged.
-    pub fn count_oom(&mut self, label: Label) -> u32 {
+    pub fn count_oom(&mut self, label: Label) -> u16 {
         let tag = self.tags.intern(label.tag);
         self.tags.count_oom(tag);
         tag

@@ -16,10 +16,10 @@ const OTHER: &[u8] = b"(other)";
 #[derive(Default)]
 struct Tag {
     name: Box<[u8]>,
-    parent: u32,
+    parent: u16,
     /// Stands for the children that found no room. It has this tag and "(other)" as parents.
-    overflow: u32,
-    second_parent: u32,
+    overflow: u16,
+    second_parent: u16,
     children: u32,
     /// Its allocations when it joined the queue of idle tags, if it is there.
     queued_at: Option<u64>,
@@ -36,18 +36,18 @@ impl Tag {
 #[derive(Default)]
 pub struct Tags {
     all: Vec<Tag>,
-    unused: Vec<u32>,
-    by_name: HashMap<Box<[u8]>, u32>,
+    unused: Vec<u16>,
+    by_name: HashMap<Box<[u8]>, u16>,
     /// Every idle tag, the longest idle first, and some that have been used again since.
-    idle: VecDeque<u32>,
+    idle: VecDeque<u16>,
     /// Programs allocate under one tag many times in a row.
-    latest: u32,
+    latest: u16,
 }
 
 impl Tags {
     /// The number is good until the next call, or for as long as it has a live block.
     #[inline]
-    pub fn intern(&mut self, name: &[u8]) -> u32 {
+    pub fn intern(&mut self, name: &[u8]) -> u16 {
         if name.is_empty() {
             return 0;
         }
@@ -59,14 +59,14 @@ impl Tags {
 
     /// The same for a tag that is there already, and not empty.
     #[inline(always)]
-    pub fn find(&mut self, name: &[u8]) -> Option<u32> {
+    pub fn find(&mut self, name: &[u8]) -> Option<u16> {
         if self.name(self.latest) != name {
             self.latest = *self.by_name.get(name)?;
         }
         Some(self.latest)
     }
 
-    fn find_or_add(&mut self, name: &[u8]) -> u32 {
+    fn find_or_add(&mut self, name: &[u8]) -> u16 {
         if let Some(&tag) = self.by_name.get(name) {
             return tag;
         }
@@ -100,10 +100,10 @@ impl Tags {
         }
     }
 
-    fn add(&mut self, name: &[u8], parent: u32, second_parent: u32) -> u32 {
+    fn add(&mut self, name: &[u8], parent: u16, second_parent: u16) -> u16 {
         let tag = self.unused.pop().unwrap_or_else(|| {
             self.all.push(Tag::default());
-            self.all.len() as u32 - 1
+            self.all.len() as u16 - 1
         });
         self.all[tag as usize] = Tag {
             name: name.into(),
@@ -115,7 +115,7 @@ impl Tags {
     }
 
     #[inline]
-    fn queue_if_idle(&mut self, tag: u32) {
+    fn queue_if_idle(&mut self, tag: u16) {
         let entry = &mut self.all[tag as usize];
         if tag != 0 && entry.queued_at.is_none() && entry.is_idle() {
             entry.queued_at = Some(entry.stats.counts.allocs);
@@ -151,12 +151,12 @@ impl Tags {
     }
 
     #[inline]
-    pub fn name(&self, tag: u32) -> &[u8] {
+    pub fn name(&self, tag: u16) -> &[u8] {
         self.all.get(tag as usize).map_or(&[], |tag| &tag.name)
     }
 
     #[inline(always)]
-    fn charge(&mut self, mut tag: u32, change: impl Fn(&mut Stats)) {
+    fn charge(&mut self, mut tag: u16, change: impl Fn(&mut Stats)) {
         let mut second = 0;
         while tag != 0 {
             let entry = &mut self.all[tag as usize];
@@ -170,23 +170,23 @@ impl Tags {
     }
 
     #[inline]
-    pub fn count_alloc(&mut self, tag: u32, bytes: u64) {
+    pub fn count_alloc(&mut self, tag: u16, bytes: u64) {
         self.charge(tag, |stats| stats.count_alloc(bytes));
     }
 
     #[inline]
-    pub fn count_free(&mut self, tag: u32, bytes: u64) {
+    pub fn count_free(&mut self, tag: u16, bytes: u64) {
         self.charge(tag, |stats| stats.count_free(bytes));
         self.may_be_idle(tag);
     }
 
-    pub fn count_oom(&mut self, tag: u32) {
+    pub fn count_oom(&mut self, tag: u16) {
         self.charge(tag, |stats| stats.counts.ooms += 1);
         self.may_be_idle(tag);
     }
 
     #[inline]
-    fn may_be_idle(&mut self, tag: u32) {
+    fn may_be_idle(&mut self, tag: u16) {
         if tag != 0 {
             let entry = &self.all[tag as usize];
             self.queue_if_idle(if entry.second_parent == 0 {

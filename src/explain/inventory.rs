@@ -1,5 +1,9 @@
 //! A census, with the names of its blocks.
 
+use std::sync::Arc;
+
+use crate::Map;
+use crate::attribution::Source;
 use crate::dtype::Dtype;
 use crate::report::pool::LiveBlock;
 use crate::space::{Block, Census};
@@ -11,14 +15,21 @@ pub struct Inventory<'a> {
     pub census: Census,
     /// By tag.
     names: Vec<Box<[u8]>>,
+    sources: Map<u16, Arc<Source>>,
     tensor_of: TensorOf<'a>,
 }
 
 impl<'a> Inventory<'a> {
-    pub fn new(census: Census, names: Vec<Box<[u8]>>, tensor_of: TensorOf<'a>) -> Self {
+    pub fn new(
+        census: Census,
+        names: Vec<Box<[u8]>>,
+        sources: Map<u16, Arc<Source>>,
+        tensor_of: TensorOf<'a>,
+    ) -> Self {
         Self {
             census,
             names,
+            sources,
             tensor_of,
         }
     }
@@ -27,12 +38,27 @@ impl<'a> Inventory<'a> {
         self.names.get(block.tag as usize).map_or(&[], |name| name)
     }
 
+    pub fn source(&self, number: u16) -> Option<Arc<Source>> {
+        self.sources.get(&number).cloned()
+    }
+
+    /// With its source in words, so no lock may be held.
     pub fn describe(&self, address: u64, block: Block) -> LiveBlock {
+        let source = self.sources.get(&block.source);
+        LiveBlock {
+            source: source.map_or(Vec::new(), |source| source.text().into()),
+            ..self.outline(address, block)
+        }
+    }
+
+    /// The same without.
+    pub fn outline(&self, address: u64, block: Block) -> LiveBlock {
         let tensor = (block.tensor != 0).then(|| (self.tensor_of)(address, block));
         LiveBlock {
             address,
             bytes: block.requested,
             tag: self.tag_of(block).to_vec(),
+            source: Vec::new(),
             tensor: tensor.flatten(),
         }
     }

@@ -5,13 +5,30 @@ use std::cmp::Reverse;
 use super::Title;
 use super::holders::in_blocks;
 use super::verdict::{Refusal, Verdict};
+use crate::attribution::Source;
 use crate::device_name::DeviceName;
 use crate::limits::Cause;
-use crate::text::Bytes;
+use crate::text::{Bytes, printable};
 
 impl Refusal {
-    pub fn message(&self, pool: &Title) -> String {
-        let (verdict, holders) = (&self.verdict, &self.holders.largest);
+    /// For the failure's row in a log.
+    pub fn notes(&self) -> String {
+        let cause = match self.verdict.cause {
+            Cause::PoolLimit => "pool_limit",
+            Cause::ProcessLimit => "process_limit",
+            Cause::DeviceFull => "device_full",
+            Cause::AddressSpace => "address_space",
+        };
+        let (limit, others) = (
+            self.verdict.limit,
+            self.verdict.sibling + self.verdict.foreign,
+        );
+        format!("cause={cause} refused_at={limit} others={others}")
+    }
+
+    /// No lock may be held.
+    pub fn message(&self, pool: &Title, asker: Option<&Source>) -> String {
+        let (verdict, holders) = (&self.verdict, self.holders.largest());
         let (limit, short) = (Bytes(verdict.limit), Bytes(verdict.shortfall));
         let cause = match verdict.cause {
             Cause::PoolLimit => format!("its limit of {limit} is {short} too low"),
@@ -32,6 +49,9 @@ impl Refusal {
         ];
         if !holders.is_empty() {
             lines.push(format!("Largest holders: {holders}."));
+        }
+        if let Some(asker) = asker.map(Source::text).filter(|text| !text.is_empty()) {
+            lines.push(format!("The request is from {}.", printable(asker)));
         }
         lines.push(format!(
             "Remedy: {}.",

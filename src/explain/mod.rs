@@ -11,7 +11,7 @@ use std::fmt;
 
 pub use holders::Holders;
 pub use inventory::Inventory;
-pub use snapshot::{layout, summary};
+pub use snapshot::{figures, layout, with_holders};
 pub use verdict::{Refusal, Shortfall, Verdict};
 
 use crate::device_name::DeviceName;

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::holders::by_source;
 use super::{Inventory, Title};
 use crate::limits::UNLIMITED;
 use crate::report::pool::{Layout, LiveBlock, Segment, Summary, Use};
@@ -12,7 +13,8 @@ use crate::stats::Stats;
 
 const LARGEST_BLOCKS: usize = 100;
 
-pub fn summary(
+/// Without the sources and the largest blocks, whose names may have to be read from files.
+pub fn figures(
     pool: &Title,
     inventory: &Inventory,
     (stats, limit): (Stats, u64),
@@ -33,7 +35,16 @@ pub fn summary(
         limit: Some(limit).filter(|&limit| limit != UNLIMITED),
         parts: inventory.census.parts(),
         tags,
+        sources: Vec::new(),
+        largest: Vec::new(),
+    }
+}
+
+pub fn with_holders(figures: Summary, inventory: &Inventory) -> Summary {
+    Summary {
+        sources: by_source(inventory),
         largest: largest_blocks(inventory),
+        ..figures
     }
 }
 

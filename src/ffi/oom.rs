@@ -48,8 +48,8 @@ pub struct weir_oom {
     pub free_bytes: u64,
 }
 
-/// This thread's last OUT_OF_MEMORY, or NOT_FOUND. Its message also names the largest tags and a
-/// remedy.
+/// This thread's last OUT_OF_MEMORY, or NOT_FOUND. Its message also names the largest holders, by
+/// tag and source, and a remedy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_last_oom(oom: *mut weir_oom, oom_size: usize) -> weir_status {
     guard(|| {

@@ -113,7 +113,12 @@ pub(super) unsafe fn tidy_with_pool(
 ///                  device has been synchronised, when memory is short or on a trim. Default: any.
 ///   wait=SECONDS   how long a request that would otherwise fail waits for queued frees.
 ///                  Default: 30.
+///   sources=some|all|off   which blocks are traced to the line that asked for them, for
+///                  verdicts, reports and logs. some: those that make the pool grow, large ones
+///                  while it keeps growing, and a sample of the rest. Default: some.
 ///   capacity=SIZE  the size of a "virtual" device. Default: 1TiB.
+///   streams=on|off whether a "virtual" device tells streams apart, by their handles, and follows
+///                  `reuse=`. Its work is always finished. Default: off.
 /// $WEIR_POOL_OPTIONS gives defaults for the options of "cuda" pools.
 /// $WEIR_GPU_LIMIT=SIZE caps what all pools of the process hold together on each GPU. It is the
 /// operator's word: no option or call lifts it.

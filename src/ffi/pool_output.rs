@@ -30,7 +30,7 @@ pub unsafe extern "C" fn weir_pool_report(
         let report = match format {
             WEIR_FORMAT_TEXT => pool_text::render(&pool.summary()),
             WEIR_FORMAT_JSON => pool_json::render(&pool.summary()),
-            WEIR_FORMAT_PROMETHEUS => pool_metrics::render(&pool.summary()),
+            WEIR_FORMAT_PROMETHEUS => pool_metrics::render(&pool.figures()),
             WEIR_FORMAT_TORCH_SNAPSHOT => torch_snapshot::render(&pool.layout()),
             _ => {
                 return Err(Error::invalid(format_args!(
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn weir_pool_report(
     unsafe { with_pool(pool, report) }
 }
 
-/// Logs the live blocks, then every allocation and free, in RMM's CSV format plus a Tag column.
+/// Logs the live blocks, then every allocation and free, in RMM's CSV format with more columns.
 /// NULL stops and flushes. $WEIR_LOG_DIR logs every pool there, a file per process and pool.
 /// A log that cannot be written fails no request; the next call of this function returns IO, and
 /// does nothing else. Logs are flushed at an out-of-memory, at destroy and at exit, and in a

@@ -1,6 +1,7 @@
 //! The profiler.
 
 use std::ffi::c_char;
+use std::sync::Arc;
 
 use super::arguments::{self, bytes, cleared, place, reference, string, write_struct, write_text};
 use super::guard::{bug, guard, hot_guard, silence_panics};
@@ -12,7 +13,7 @@ use super::types::{
 use crate::cuda::state;
 use crate::cuda::stream::Stream;
 use crate::error::{Error, Result};
-use crate::profiler::{Handle, Profiler};
+use crate::profiler::{Handle, Profiler, roster};
 use crate::report::profile::Timing;
 use crate::report::{chrome_trace, profile_json, profile_metrics, profile_text};
 
@@ -28,7 +29,7 @@ use crate::report::{chrome_trace, profile_json, profile_metrics, profile_text};
 ///                  torch.profiler has taken it. Default: off.
 ///   log=on|off     print the span's name and the device's allocated, reserved and peak bytes to
 ///                  stderr after each span. Default: off.
-pub struct weir_profiler(Profiler);
+pub struct weir_profiler(Arc<Profiler>);
 
 /// A span that has begun. 0 is one that is not measured, and may be ended like any other.
 pub type weir_span = u64;
@@ -95,7 +96,9 @@ pub unsafe extern "C" fn weir_profiler_create(
             let out = cleared(profiler, "profiler")?;
             (out, string(device, "device")?, arguments::options(options))
         };
-        *out = Box::into_raw(Box::new(weir_profiler(Profiler::new(&device, &options)?)));
+        *out = Box::into_raw(Box::new(weir_profiler(roster::enlist(Profiler::new(
+            &device, &options,
+        )?))));
         Ok(())
     })
 }
@@ -107,7 +110,7 @@ pub unsafe extern "C" fn weir_profiler_destroy(profiler: *mut weir_profiler) -> 
         // SAFETY: the caller gives up a handle that `weir_profiler_create` boxed, or passes NULL.
         unsafe {
             if profiler.as_ref().is_some_and(|it| !it.0.is_inherited()) {
-                drop(Box::from_raw(profiler));
+                roster::dismiss(Box::from_raw(profiler).0);
             }
         }
         Ok(())

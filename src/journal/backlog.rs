@@ -90,8 +90,12 @@ impl OpenLog {
         self.handed_over + self.rows.bytes() as u64
     }
 
+    pub fn remark(&mut self, notes: &str) {
+        self.rows.remark(notes);
+    }
+
     #[inline]
-    pub fn add(&mut self, row: Row, is_exiting: bool) {
+    pub fn add(&mut self, row: &Row, is_exiting: bool) {
         // Many programs do not outlive a failure, and then the log is what tells why.
         let is_urgent = self.is_worker || is_exiting || row.action == Action::Failure;
         let now = coarse_time();

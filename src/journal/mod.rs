@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod backlog;
+mod ends;
 mod file;
+mod present;
 mod rows;
 mod writing;
 
@@ -11,7 +13,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use backlog::OpenLog;
+use ends::Ends;
 pub use file::LogFile;
+pub use present::Present;
 pub use rows::{Action, Row};
 pub use writing::{flush, write_due};
 
@@ -33,6 +37,9 @@ pub struct Journal {
     memcheck: bool,
     red_zone: u64,
     log: Option<OpenLog>,
+    ends: Ends,
+    /// The pool's card and limits, as the notes of a log give them.
+    setting: String,
     /// Why the log stopped by itself, until that has been reported.
     failure: Option<Error>,
     /// For a log in `$WEIR_LOG_DIR`: the folder, and the pool's part of the file's name.
@@ -57,6 +64,11 @@ impl Journal {
         self.is_listening
     }
 
+    /// Or would start one at the next row.
+    pub fn has_log(&self) -> bool {
+        self.log.is_some() || self.in_folder.is_some()
+    }
+
     /// Added to every block, so that memcheck sees an overrun.
     #[inline(always)]
     pub fn red_zone(&self) -> u64 {
@@ -76,11 +88,35 @@ impl Journal {
         Ok(())
     }
 
-    /// Replaces the log. The new one begins with the `live` blocks.
-    pub fn start<'a>(&mut self, file: Option<LogFile>, live: impl Iterator<Item = Row<'a>>) {
+    /// Replaces the log.
+    pub fn start(&mut self, file: Option<LogFile>, present: Present) {
         self.close();
         self.is_listening = self.memcheck || file.is_some();
-        self.log = file.map(|file| begin_log(file, live));
+        if let Some(file) = file {
+            self.begin_log(file, present.rows());
+        }
+    }
+
+    fn begin_log<'a>(&mut self, file: LogFile, rows: impl Iterator<Item = Row<'a>>) {
+        let log = self.log.insert(OpenLog::new(file));
+        log.remark(&self.setting);
+        self.ends = Ends::default();
+        for row in rows {
+            self.ends.watch(row.keepers);
+            log.add(&row, false);
+        }
+    }
+
+    pub fn note_setting(&mut self, setting: String) {
+        if setting != self.setting {
+            self.remark(&setting);
+            self.setting = setting;
+        }
+    }
+
+    /// Adds to the notes of the next row.
+    pub fn remark(&mut self, notes: &str) {
+        self.log.iter_mut().for_each(|log| log.remark(notes));
     }
 
     /// A forked child is to start a log of its own there.
@@ -104,38 +140,42 @@ impl Journal {
         (self.log, self.failure) = (None, None);
     }
 
-    /// `row` has just happened. `live` gives the blocks that are live after it.
+    /// `row` has just happened, and is part of the `present`.
     #[inline]
-    pub fn note<'a, I: Iterator<Item = Row<'a>>>(&mut self, row: Row<'a>, live: impl Fn() -> I) {
+    pub fn note(&mut self, row: &Row, present: Present) {
         match row.action {
             Action::Allocate if self.memcheck => memcheck::allocated(row.start, row.bytes),
             Action::Free if self.memcheck => memcheck::freed(row.start),
             _ => {}
         }
         if self.log.is_none() && self.in_folder.is_some() {
-            self.start_childs_log(row, live());
+            self.start_childs_log(row, present);
         }
-        if let Some(log) = &mut self.log {
-            log.add(row, EXITING.load(Relaxed));
+        let Some(log) = &mut self.log else { return };
+        if row.action != Action::Free && self.ends.have_news(present.space) {
+            for end in self.ends.take(present.space) {
+                log.add(&end, false);
+            }
         }
+        self.ends.watch(row.keepers);
+        log.add(row, EXITING.load(Relaxed));
     }
 
     /// The file begins with the blocks that were live just before `row`.
     #[cold]
-    fn start_childs_log<'a>(&mut self, row: Row<'a>, live: impl Iterator<Item = Row<'a>>) {
+    fn start_childs_log(&mut self, row: &Row, present: Present) {
         let _deferred = cancel::defer();
-        let freed = (row.action == Action::Free).then(|| Row::live(row.start, row.bytes, row.tag));
-        let before = live.filter(|other| other.start != row.start).chain(freed);
+        let (action, stream) = (Action::Allocate, 0);
+        let freed = (row.action == Action::Free).then_some(Row {
+            action,
+            stream,
+            ..*row
+        });
+        let before = present.rows().filter(|other| other.start != row.start);
         let (folder, pool) = self.in_folder.as_ref().expect("a folder");
         match LogFile::create_in(folder, pool) {
-            Ok(file) => self.log = Some(begin_log(file, before)),
+            Ok(file) => self.begin_log(file, before.chain(freed)),
             Err(error) => self.stop(error),
         }
     }
-}
-
-fn begin_log<'a>(file: LogFile, live: impl Iterator<Item = Row<'a>>) -> OpenLog {
-    let mut log = OpenLog::new(file);
-    live.for_each(|row| log.add(row, false));
-    log
 }

@@ -4,37 +4,55 @@
 use std::time::Duration;
 
 use crate::os::process::{thread_id, thread_key};
+use crate::space::Keepers;
 use crate::text::printable;
 
-const HEADER: &[u8] = b"Thread,Time,Action,Pointer,Size,Stream,Tag\n";
+const HEADER: &[u8] =
+    b"Thread,Time,Action,Pointer,Size,Stream,Tag,Source,Reuse,Graph,Arena,Notes\n";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Action {
+    #[default]
     Allocate,
     Free,
     Failure,
+    /// Memory that a graph or an arena had before the log began.
+    Hold,
+    /// A graph or an arena has let go of its memory.
+    End,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Row<'a> {
     pub action: Action,
     pub start: u64,
     pub bytes: u64,
-    pub tag: &'a [u8],
     /// The handle.
     pub stream: usize,
+    pub tag: &'a [u8],
+    pub source: &'a [u8],
+    /// `reuse=stream`.
+    pub stays_on_stream: bool,
+    pub keepers: Keepers,
 }
 
-impl<'a> Row<'a> {
-    /// For a block that is older than the log.
-    pub fn live(start: u64, bytes: u64, tag: &'a [u8]) -> Self {
-        Self {
-            action: Action::Allocate,
-            start,
-            bytes,
-            tag,
-            stream: 0,
+/// A cell of users' text, kept for as long as rows repeat it.
+#[derive(Default)]
+struct Cell {
+    text: Vec<u8>,
+    written: String,
+}
+
+impl Cell {
+    #[inline]
+    fn push_to(&mut self, row: &mut Vec<u8>, text: &[u8]) {
+        if !text.is_empty() {
+            if self.text != text {
+                (self.written, self.text) = (field(text), text.into());
+            }
+            row.extend_from_slice(self.written.as_bytes());
         }
+        row.push(b',');
     }
 }
 
@@ -43,8 +61,10 @@ pub struct Rows {
     text: Vec<u8>,
     /// The first two columns, and the thread and time that they show.
     prefix: (Vec<u8>, usize, Duration),
-    /// The last column, and the tag that it shows.
-    tag: (String, Vec<u8>),
+    tag: Cell,
+    source: Cell,
+    /// For the next row.
+    notes: String,
 }
 
 impl Rows {
@@ -52,8 +72,15 @@ impl Rows {
         Self {
             text: HEADER.into(),
             prefix: Default::default(),
-            tag: Default::default(),
+            tag: Cell::default(),
+            source: Cell::default(),
+            notes: String::new(),
         }
+    }
+
+    /// `notes` are words of the form key=value.
+    pub fn remark(&mut self, notes: &str) {
+        self.notes = [&self.notes, notes].join(" ").trim().into();
     }
 
     pub fn bytes(&self) -> usize {
@@ -66,24 +93,20 @@ impl Rows {
     }
 
     #[inline]
-    pub fn push(&mut self, row: Row, time: Duration) {
-        let Row {
-            action,
-            start,
-            bytes,
-            tag,
-            stream,
-        } = row;
+    pub fn push(&mut self, entry: &Row, time: Duration) {
+        let (start, bytes, stream) = (entry.start, entry.bytes, entry.stream);
         let thread = thread_key();
         if (thread, time) != (self.prefix.1, self.prefix.2) {
             self.prefix = (prefix(time), thread, time);
         }
         let row = &mut self.text;
         row.extend_from_slice(&self.prefix.0);
-        match action {
+        match entry.action {
             Action::Allocate => row.extend_from_slice(b"allocate,0x"),
             Action::Free => row.extend_from_slice(b"free,0x"),
             Action::Failure => row.extend_from_slice(b"allocate failure,0x"),
+            Action::Hold => row.extend_from_slice(b"hold,0x"),
+            Action::End => row.extend_from_slice(b"end,0x"),
         }
         push_hex(row, start);
         row.push(b',');
@@ -91,11 +114,23 @@ impl Rows {
         row.push(b',');
         push_hex(row, stream as u64);
         row.push(b',');
-        if !tag.is_empty() {
-            if self.tag.1 != tag {
-                self.tag = (field(tag), tag.into());
+        self.tag.push_to(row, entry.tag);
+        self.source.push_to(row, entry.source);
+        if entry.stays_on_stream {
+            row.extend_from_slice(b"stream");
+        }
+        row.push(b',');
+        for number in [
+            entry.keepers.graph.map(|graph| graph.0),
+            entry.keepers.arena,
+        ] {
+            if let Some(number) = number {
+                row.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
             }
-            row.extend_from_slice(self.tag.0.as_bytes());
+            row.push(b',');
+        }
+        if !self.notes.is_empty() {
+            row.extend_from_slice(std::mem::take(&mut self.notes).as_bytes());
         }
         row.push(b'\n');
     }

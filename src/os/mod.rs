@@ -1,6 +1,7 @@
 //! The operating system and the host process. What this module exports is safe to call.
 
 pub mod cancel;
+pub mod frames;
 pub mod host_memory;
 pub mod lock;
 pub mod memcheck;

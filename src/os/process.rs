@@ -108,6 +108,13 @@ pub fn watch(object: Weak<dyn ForkSafe>) {
     watched.push(object);
 }
 
+/// `watch`, for an object that stands for statics.
+pub fn watch_for_good(object: impl ForkSafe + 'static) {
+    let object: Arc<dyn ForkSafe> = Arc::new(object);
+    watch(Arc::downgrade(&object));
+    std::mem::forget(object);
+}
+
 fn watch_forks() {
     static ONCE: Once = Once::new();
     extern "C" fn register() {

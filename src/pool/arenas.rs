@@ -91,6 +91,7 @@ impl Arena {
                 size,
                 stream,
                 label,
+                source: None,
                 user,
                 wait,
             },

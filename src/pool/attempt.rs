@@ -1,7 +1,9 @@
 //! A request, and what it has learnt so far.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::attribution::Source;
 use crate::blocks::Label;
 use crate::error::{Error, Kind, Result};
 use crate::explain::{Holders, Refusal};
@@ -14,6 +16,7 @@ pub struct Request<'a> {
     pub size: u64,
     pub stream: Stream,
     pub label: Label<'a>,
+    pub source: Option<Arc<Source>>,
     pub user: User,
     pub wait: Duration,
 }

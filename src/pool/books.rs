@@ -2,12 +2,13 @@
 
 use super::attempt::Request;
 use super::handler::Handlers;
+use crate::attribution::Sampler;
 use crate::blocks::Blocks;
 use crate::error::Result;
 use crate::fence::OwnerId;
-use crate::journal::{Action, Journal, LogFile, Row};
+use crate::journal::{Action, Journal, LogFile, Present, Row};
 use crate::limits::Limit;
-use crate::space::{Claim, Space, Stream, Terms, Usage, User};
+use crate::space::{Block, Claim, Keepers, Space, Stream, Terms, Usage, User};
 use crate::stats::Meter;
 
 pub(super) struct Books {
@@ -16,10 +17,16 @@ pub(super) struct Books {
     pub meter: Meter,
     pub limit: Limit,
     pub journal: Journal,
+    pub sampler: Sampler,
     pub handlers: Handlers,
 }
 
 impl Books {
+    #[inline(always)]
+    fn is_unobserved(&mut self, bytes: u64) -> bool {
+        !self.journal.is_listening() && self.sampler.skips(bytes)
+    }
+
     #[inline(always)]
     pub fn try_alloc<const OWNED_TOO: bool>(
         &mut self,
@@ -27,9 +34,7 @@ impl Books {
         stream: Stream,
         terms: Terms,
     ) -> Option<u64> {
-        if self.journal.is_listening() {
-            return None;
-        }
+        self.is_unobserved(bytes).then_some(())?;
         let start = self
             .space
             .try_take::<OWNED_TOO>((bytes, 0), stream, terms)?;
@@ -45,9 +50,7 @@ impl Books {
         stream: Stream,
         terms: Terms,
     ) -> Option<u64> {
-        if self.journal.is_listening() {
-            return None;
-        }
+        self.is_unobserved(bytes).then_some(())?;
         let tag = self.blocks.known_tag(tag)?;
         let start = self.space.try_take::<true>((bytes, tag), stream, terms)?;
         self.count_alloc(bytes, self.space.order().is_owned(terms));
@@ -57,7 +60,7 @@ impl Books {
 
     #[inline(always)]
     pub fn try_alloc_for(&mut self, user: User, bytes: u64) -> Option<u64> {
-        (!self.journal.is_listening()).then_some(())?;
+        self.is_unobserved(bytes).then_some(())?;
         let start = self.space.try_take_for(user, bytes)?;
         self.count_alloc(bytes, user.owner != OwnerId::NONE);
         Some(start)
@@ -70,8 +73,9 @@ impl Books {
         }
         let block = self.space.try_free::<OWNED_TOO>(address, stream)?;
         self.count_free(block.requested, OWNED_TOO && block.owner != OwnerId::NONE);
-        if block.tag != 0 {
-            self.blocks.remove_tagged(block.tag, block.requested);
+        if block.tag | block.source != 0 {
+            self.blocks
+                .remove_named((block.tag, block.source), block.requested);
         }
         Some(())
     }
@@ -107,36 +111,46 @@ impl Books {
 
     #[inline]
     pub fn serve(&mut self, claim: Claim, request: &Request) -> u64 {
-        let block = self.blocks.add(request.bytes, request.label, request.user);
+        let source = request.source.as_ref();
+        let block = (self.blocks).add(request.bytes, request.label, source, request.user);
         let start = self.space.commit(claim, block);
         self.count_alloc(request.bytes, block.owner != OwnerId::NONE);
-        self.note(
-            Action::Allocate,
-            start,
-            request.bytes,
-            block.tag,
-            request.stream,
-        );
+        if self.journal.is_listening() {
+            self.note_request(Action::Allocate, start, block.tag, request);
+        }
         start
     }
 
-    #[inline(always)]
-    pub fn note(&mut self, action: Action, start: u64, bytes: u64, tag: u32, stream: Stream) {
-        if self.journal.is_listening() {
-            self.tell_journal(action, start, bytes, tag, stream);
-        }
-    }
-
     #[inline(never)]
-    fn tell_journal(&mut self, action: Action, start: u64, bytes: u64, tag: u32, stream: Stream) {
+    pub fn note_request(&mut self, action: Action, start: u64, tag: u16, request: &Request) {
+        let (space, blocks) = (&self.space, &self.blocks);
+        let source = request.source.as_ref().and_then(|it| it.text_so_far());
         let row = Row {
             action,
             start,
-            bytes,
-            tag: self.blocks.tags().name(tag),
-            stream: stream.handle(),
+            bytes: request.bytes,
+            stream: request.stream.handle(),
+            tag: blocks.tags().name(tag),
+            source: source.unwrap_or_default(),
+            stays_on_stream: request.user.owner != OwnerId::NONE,
+            keepers: space.keepers_for(request.user),
         };
-        (self.journal).note(row, || live_rows(&self.space, &self.blocks));
+        self.journal.note(&row, Present { space, blocks });
+    }
+
+    #[inline(never)]
+    pub fn note_free(&mut self, start: u64, block: Block, stream: Stream, keepers: Keepers) {
+        let (space, blocks) = (&self.space, &self.blocks);
+        let row = Row {
+            action: Action::Free,
+            start,
+            bytes: block.requested,
+            stream: stream.handle(),
+            tag: blocks.tags().name(block.tag),
+            keepers,
+            ..Row::default()
+        };
+        self.journal.note(&row, Present { space, blocks });
     }
 
     #[inline]
@@ -149,11 +163,8 @@ impl Books {
     }
 
     pub fn start_log(&mut self, file: Option<LogFile>) {
-        (self.journal).start(file, live_rows(&self.space, &self.blocks));
+        let (space, blocks) = (&self.space, &self.blocks);
+        self.sampler.note_log(file.is_some());
+        self.journal.start(file, Present { space, blocks });
     }
-}
-
-fn live_rows<'a>(space: &'a Space, blocks: &'a Blocks) -> impl Iterator<Item = Row<'a>> {
-    (space.blocks())
-        .map(|(at, block)| Row::live(at, block.requested, blocks.tags().name(block.tag)))
 }

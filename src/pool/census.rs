@@ -32,6 +32,7 @@ impl Pool {
     /// Ends the hold in which `moment` was taken.
     pub(super) fn inventory(&self, books: Locked<Books>, moment: Moment) -> Inventory<'_> {
         let names = books.blocks.tags().names();
+        let sources = books.blocks.sources().in_use().collect();
         drop(books);
         let tensor_of = |address, block: Block| {
             let books = self.books.lock();
@@ -40,7 +41,7 @@ impl Pool {
             let shape = books.blocks.shape(block).filter(|_| is_same)?;
             Some((shape.0, shape.1.into()))
         };
-        Inventory::new(moment.census(), names, Box::new(tensor_of))
+        Inventory::new(moment.census(), names, sources, Box::new(tensor_of))
     }
 
     /// Does the bulk of a recovery for `user` that would otherwise be long.

@@ -4,14 +4,21 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::attribution::Coverage;
 use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
 use crate::limits::UNLIMITED;
 use crate::options::{self, Size};
 use crate::text::{cut, quoted};
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 11] = [
     "name", "limit", "headroom", "backend", "peers", "reuse", "wait", "capacity", "export",
+    "sources", "streams",
+];
+const COVERAGES: [(&str, Coverage); 3] = [
+    ("some", Coverage::Some),
+    ("all", Coverage::All),
+    ("off", Coverage::Off),
 ];
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const MAX_NAME_BYTES: usize = 255;
@@ -45,7 +52,10 @@ pub struct Config {
     pub stays_on_stream: bool,
     /// None: `DEFAULT_WAIT`, or as long as a request asks.
     pub wait: Option<Duration>,
+    pub sources: Coverage,
     pub capacity: u64,
+    /// Whether a virtual card tells streams apart.
+    pub has_streams: bool,
     /// `$WEIR_GPU_LIMIT`, on the devices that it covers.
     pub process_limit: Option<Size>,
     pub log_folder: Option<PathBuf>,
@@ -69,7 +79,9 @@ impl Config {
             is_exportable: false,
             stays_on_stream: false,
             wait: None,
+            sources: Coverage::Some,
             capacity: 1 << 40,
+            has_streams: false,
             process_limit: None,
             log_folder: log_folder.map(PathBuf::from),
         };
@@ -99,6 +111,13 @@ impl Config {
                     self.stays_on_stream =
                         options::choice(value, &[("any", false), ("stream", true)])?
                 }
+                "sources" => self.sources = options::choice(value, &COVERAGES)?,
+                "streams" if device == DeviceName::Virtual => {
+                    self.has_streams = options::switch(value)?
+                }
+                "streams" => {
+                    return Err(Error::invalid("only a \"virtual\" device has the choice"));
+                }
                 "wait" => self.wait = Some(options::seconds(value)?),
                 _ => self.capacity = capacity(device, value)?,
             }
@@ -123,6 +142,9 @@ impl fmt::Display for Config {
         }
         if self.stays_on_stream {
             f.write_str("reuse=stream,")?;
+        }
+        if let Some((word, _)) = COVERAGES[1..].iter().find(|(_, it)| *it == self.sources) {
+            write!(f, "sources={word},")?;
         }
         let wait = self.wait.unwrap_or(DEFAULT_WAIT).as_secs_f64();
         if self.is_exportable {

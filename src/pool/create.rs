@@ -8,6 +8,7 @@ use super::Pool;
 use super::books::Books;
 use super::config::{Backend, Config, Peers};
 use super::devices::{REGISTRIES, registries};
+use crate::attribution::Sampler;
 use crate::backing::{Backing, VirtualCard};
 use crate::cuda::context::Context;
 use crate::cuda::gpu::Gpu;
@@ -24,7 +25,7 @@ use crate::os::lock::Holdable;
 use crate::os::pages::HostPages;
 use crate::os::poison::Poisonable;
 use crate::os::process::{self, ForkSafe};
-use crate::space::{CudaStreams, Memory, Order, Space, Streams, Zone};
+use crate::space::{CudaStreams, Memory, NamedStreams, Order, Space, Streams, Zone};
 use crate::stats::{Meter, ledger};
 
 /// What a pool is made on.
@@ -73,11 +74,11 @@ impl Pool {
         } else {
             HostMemory::now().total
         };
-        Self::assemble(
-            Site::new(device_name, bytes, context.as_ref()),
-            backing,
-            &config,
-        )
+        let mut site = Site::new(device_name, bytes, context.as_ref());
+        if config.has_streams {
+            site.streams = Some(Box::new(NamedStreams::new()));
+        }
+        Self::assemble(site, backing, &config)
     }
 
     fn create_on_gpu(
@@ -144,6 +145,7 @@ impl Pool {
             meter: Meter::new(ledger(device)),
             limit: Limit::new(limit),
             journal: Journal::new(is_host, limit != UNLIMITED),
+            sampler: Sampler::new(config.sources),
             handlers: Default::default(),
         };
         let pool = Arc::new(Self {

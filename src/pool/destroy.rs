@@ -128,7 +128,7 @@ impl Pool {
                 "{self} still has {blocks} live block{} of {}; free them first. The largest: {}",
                 if blocks == 1 { "" } else { "s" },
                 Bytes(bytes),
-                Holders::of(&self.inventory(books, moment)).largest
+                Holders::of(&self.inventory(books, moment)).largest()
             )));
         }
         if let Some(name) = books.space.open_arena() {

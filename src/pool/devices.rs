@@ -8,8 +8,9 @@ use crate::cuda::gpu::Gpu;
 use crate::device_name::DeviceName;
 use crate::error::Result;
 use crate::limits::UNLIMITED;
-use crate::os::process::{self, ForkSafe, Once};
+use crate::os::process::{self, Once};
 use crate::registry::{Member, Registries};
+use crate::report::pool::Summary;
 use crate::stats::{Meter, Stats};
 
 pub(super) static REGISTRIES: Registries<Pool> = Registries::new();
@@ -18,9 +19,7 @@ pub(super) static REGISTRIES: Registries<Pool> = Registries::new();
 pub fn registries() -> &'static Registries<Pool> {
     static ONCE: Once = Once::new();
     extern "C" fn watch() {
-        let registries: Arc<dyn ForkSafe> = Arc::new(&REGISTRIES);
-        process::watch(Arc::downgrade(&registries));
-        std::mem::forget(registries);
+        process::watch_for_good(&REGISTRIES);
     }
     ONCE.run(watch);
     &REGISTRIES
@@ -46,6 +45,17 @@ pub fn find_block(address: u64) -> Option<(*const Pool, u64)> {
         let live = pool.is_usable().then(|| pool.contain(find))???;
         Some((Arc::as_ptr(pool), live.block.requested))
     })
+}
+
+/// Of every open pool that can be asked.
+pub fn all_figures() -> Vec<Summary> {
+    let pools = REGISTRIES
+        .open()
+        .into_iter()
+        .filter(|pool| pool.is_usable());
+    pools
+        .filter_map(|pool| pool.contain(Pool::figures))
+        .collect()
 }
 
 impl Member for Pool {

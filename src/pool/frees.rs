@@ -4,7 +4,6 @@ use super::Pool;
 use super::books::Books;
 use crate::error::{Error, Result};
 use crate::fence::OwnerId;
-use crate::journal::Action;
 use crate::os::poison::{Locked, StillLocked};
 use crate::space::{Live, Stream};
 
@@ -51,10 +50,13 @@ impl Pool {
         if blocks.has_more_holders(block) {
             blocks.drop_holder(block, free.fences, |fence| space.order().has_passed(fence));
         } else {
+            let keepers = (books.journal.is_listening()).then(|| space.keepers_behind(free.fences));
             space.finish_free(free, blocks.other_uses(block))?;
             blocks.remove(block);
             books.count_free(block.requested, block.owner != OwnerId::NONE);
-            books.note(Action::Free, address, block.requested, block.tag, stream);
+            if let Some(keepers) = keepers {
+                books.note_free(address, block, stream, keepers);
+            }
         }
         books.space.forget_finished_streams();
         let live = books.meter.stats().allocated.now;

@@ -31,6 +31,10 @@ impl Pool {
         self.books.lock().journal.prepare_for(path)?;
         let file = path.map(LogFile::create).transpose()?;
         self.flush_log();
+        self.note_setting();
+        if file.is_some() {
+            self.name_sources();
+        }
         self.books.lock().start_log(file);
         self.write_log();
         Ok(())
@@ -41,12 +45,22 @@ impl Pool {
         let device = self.title.device.to_string().replace(':', "");
         let pool = format!("{}-{device}", self.title.number);
         let file = LogFile::create_in(folder, &pool)?;
+        self.note_setting();
         let mut books = self.books.lock();
         books.start_log(Some(file));
         books.journal.continue_in(folder, pool);
         drop(books);
         self.write_log();
         Ok(())
+    }
+
+    /// Tells the log of the card, and of the limits as they are now.
+    pub(super) fn note_setting(&self) {
+        let backend = self.backing.as_pages().map_or("plain", |_| "mapped");
+        let mut books = self.books.lock();
+        let (device, card, limit) = (self.title.device, self.device_bytes, self.capacity(&books));
+        let setting = format!("device={device} backend={backend} card={card} limit={limit}");
+        books.journal.note_setting(setting);
     }
 
     pub(super) fn write_log(&self) {

@@ -31,6 +31,7 @@ mod room;
 #[cfg(test)]
 mod schedules;
 mod segments;
+mod sources;
 mod waiting;
 
 use std::ffi::CString;
@@ -44,7 +45,7 @@ pub use arenas::{Arena, is_arena};
 use books::Books;
 pub use config::Config;
 pub use destroy::{destroy, reap};
-pub use devices::{device_stats, find_block, registries};
+pub use devices::{all_figures, device_stats, find_block, registries};
 pub use handler::Handler;
 pub use request::Wishes;
 

@@ -4,7 +4,7 @@ use super::Pool;
 use super::books::Books;
 use crate::device_name::DeviceName;
 use crate::error::{Error, Result};
-use crate::explain;
+use crate::explain::{self, Inventory};
 use crate::extent::{Extent, GRANULE};
 use crate::limits::Ceiling;
 use crate::report::pool::{Layout, Summary};
@@ -61,11 +61,24 @@ impl Pool {
     }
 
     pub fn summary(&self) -> Summary {
+        let (figures, inventory) = self.take_figures();
+        explain::with_holders(figures, &inventory)
+    }
+
+    pub fn figures(&self) -> Summary {
+        self.take_figures().0
+    }
+
+    fn take_figures(&self) -> (Summary, Inventory<'_>) {
         let (books, moment, _) = self.take_moment(self.books.lock());
         let figures = (*books.meter.stats(), books.limit.in_force());
         let tags = books.blocks.tags().iter();
         let tags = tags.map(|(name, stats)| (name.to_vec(), stats)).collect();
-        explain::summary(&self.title, &self.inventory(books, moment), figures, tags)
+        let inventory = self.inventory(books, moment);
+        (
+            explain::figures(&self.title, &inventory, figures, tags),
+            inventory,
+        )
     }
 
     pub fn layout(&self) -> Layout {

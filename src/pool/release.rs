@@ -170,11 +170,16 @@ impl Pool {
         let gate = self.registry.gate();
         self.books.lock().limit = Limit::new(limit);
         drop(gate);
+        self.note_setting();
         let is_over = self.books.lock().meter.reserved() > limit;
         if is_over { self.trim(limit) } else { Ok(()) }
     }
 
     pub fn set_limit(&self, limit: u64) -> Result<()> {
+        self.trim_to_limit(limit).map(|()| self.note_setting())
+    }
+
+    fn trim_to_limit(&self, limit: u64) -> Result<()> {
         let too_low = |needed| {
             Error::wrong_state(format_args!(
                 "{self} cannot be limited to {}: its live blocks, and what graphs hold, take up \

@@ -116,19 +116,25 @@ impl Pool {
     }
 
     #[inline(never)]
-    pub(super) fn alloc_for(
-        &self,
-        mut books: Locked<Books>,
+    pub(super) fn alloc_for<'a>(
+        &'a self,
+        mut books: Locked<'a, Books>,
         user: User,
         (bytes, stream): (u64, Stream),
         wishes: Wishes,
         label: &Label,
     ) -> Result<u64> {
-        let request = Request {
+        let mut source = None;
+        if !books.sampler.skips(bytes) {
+            drop(books);
+            (source, books) = (Some(self.look_at_caller()), self.books.lock());
+        }
+        let mut request = Request {
             bytes,
             size: books.space.aligned(bytes + books.journal.red_zone()),
             stream,
             label: *label,
+            source,
             user,
             wait: (self.wait).unwrap_or(if wishes.is_patient {
                 Duration::MAX
@@ -137,10 +143,14 @@ impl Pool {
             }),
         };
         let (served, is_observed) = (books.try_serve(&request), books.journal.is_listening());
+        let may_look = books.sampler.is_on() && request.source.is_none();
         drop(books);
-        let start = served
-            .transpose()
-            .unwrap_or_else(|| self.alloc_or_explain(&request));
+        let start = served.transpose().unwrap_or_else(|| {
+            if may_look {
+                request.source = Some(self.look_at_caller());
+            }
+            self.alloc_or_explain(&request)
+        });
         if start.is_err() {
             self.books.lock().space.forget_user(request.user);
         }
@@ -218,8 +228,11 @@ impl Pool {
         let mut books = self.books.lock();
         let tag = books.blocks.count_oom(request.label);
         books.meter.count_oom();
-        books.note(Action::Failure, 0, request.bytes, tag, request.stream);
-        Error::new(Kind::OutOfMemory, refusal.message(&self.title))
+        books.journal.remark(&refusal.notes());
+        books.note_request(Action::Failure, 0, tag, request);
+        drop(books);
+        let message = refusal.message(&self.title, request.source.as_deref());
+        Error::new(Kind::OutOfMemory, message)
     }
 
     /// Grows, with the other pools' idle memory if need be, or finds that it cannot.

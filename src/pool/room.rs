@@ -67,6 +67,7 @@ impl Pool {
         books.meter.count_taken(bytes);
         let (held, capacity) = (books.meter.reserved(), self.capacity(books));
         books.space.note_growth(held, capacity);
+        books.sampler.note_growth(held);
         self.registry.count_taken(bytes);
     }
 

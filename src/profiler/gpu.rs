@@ -196,6 +196,24 @@ impl GpuClock {
         })
     }
 
+    /// `flush` for the spans that the device has finished. A failure is the next query's to report.
+    pub fn read_finished(&self) {
+        let backlogs = self.streams.lock().backlogs();
+        if !backlogs.is_empty()
+            && !self.context.was_reset()
+            && let Ok(mode) = self.context.enter_relaxed()
+        {
+            for backlog in backlogs {
+                self.streams.lock().add_event(backlog.event);
+                let mut turns = 0..backlog.marks.div_ceil(READ_AT_ONCE);
+                let _ = turns.try_for_each(|_| {
+                    (self.streams.lock()).read(backlog.stream_id, &mode, &self.results)
+                });
+            }
+        }
+        self.streams.lock().recorder.flush(&self.results);
+    }
+
     fn read_ended(&self) -> Result<()> {
         let backlogs = self.streams.lock().backlogs();
         if backlogs.is_empty() {

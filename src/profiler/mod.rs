@@ -12,6 +12,7 @@ mod nesting;
 mod overlaps;
 mod recorder;
 mod results;
+pub mod roster;
 mod settings;
 mod slots;
 mod streams;
@@ -188,6 +189,18 @@ impl Profiler {
             device: self.device,
             entries,
         })
+    }
+
+    /// What the device has finished, without waiting for more. Kernels count once CUPTI has
+    /// handed them over.
+    fn profile_so_far(&self) -> Option<Profile> {
+        self.check_usable().ok()?;
+        match &self.clock {
+            Clock::Host(clock) => clock.flush(),
+            Clock::Gpu(clock) => clock.read_finished(),
+        }
+        let (device, entries) = (self.device, self.results.lock().entries());
+        Some(Profile { device, entries })
     }
 
     pub fn trace(&self) -> Result<Trace> {

@@ -7,6 +7,7 @@ pub mod pool;
 pub mod pool_json;
 pub mod pool_metrics;
 pub mod pool_text;
+pub mod process_metrics;
 pub mod profile;
 pub mod profile_json;
 pub mod profile_metrics;

@@ -8,8 +8,9 @@ use crate::stats::{Parts, Stats};
 pub struct LiveBlock {
     pub address: u64,
     pub bytes: u64,
-    /// Empty: none.
+    /// Each is empty if there is none.
     pub tag: Vec<u8>,
+    pub source: Vec<u8>,
     pub tensor: Option<(Dtype, Vec<i64>)>,
 }
 
@@ -19,6 +20,15 @@ impl LiveBlock {
             .as_ref()
             .map(|(dtype, shape)| Shape(*dtype, shape))
     }
+}
+
+/// The live blocks of one source.
+pub struct SourceTotal {
+    pub text: Vec<u8>,
+    pub bytes: u64,
+    pub blocks: u64,
+    /// The part that is known only by the sizes of its blocks.
+    pub inferred_bytes: u64,
 }
 
 pub struct Summary {
@@ -34,7 +44,8 @@ pub struct Summary {
     pub parts: Parts,
     /// The most allocated first.
     pub tags: Vec<(Vec<u8>, Stats)>,
-    /// The largest first.
+    /// Both with the largest first.
+    pub sources: Vec<SourceTotal>,
     pub largest: Vec<LiveBlock>,
 }
 

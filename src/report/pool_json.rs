@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::names::text;
-use super::pool::{LiveBlock, Summary};
+use super::pool::{LiveBlock, SourceTotal, Summary};
 use crate::stats::Stats;
 
 pub fn render(pool: &Summary) -> String {
@@ -22,6 +22,7 @@ pub fn render(pool: &Summary) -> String {
         .iter()
         .map(|(name, stats)| tag(name, stats))
         .collect();
+    report["sources"] = pool.sources.iter().map(source).collect();
     report["largest_blocks"] = pool.largest.iter().map(block).collect();
     format!("{report:#}\n")
 }
@@ -43,12 +44,22 @@ fn tag(name: &[u8], stats: &Stats) -> Value {
     tag
 }
 
+fn source(total: &SourceTotal) -> Value {
+    json!({
+        "name": text(&total.text),
+        "allocated_bytes": total.bytes,
+        "inferred_bytes": total.inferred_bytes,
+        "live_blocks": total.blocks,
+    })
+}
+
 /// The address is text, since many readers round numbers above 2^53.
 fn block(block: &LiveBlock) -> Value {
     json!({
         "address": format!("{:#x}", block.address),
         "bytes": block.bytes,
         "tag": (!block.tag.is_empty()).then(|| text(&block.tag)),
+        "source": (!block.source.is_empty()).then(|| text(&block.source)),
         "dtype": block.shape().map(|shape| shape.0.name()),
         "shape": block.shape().map(|shape| shape.1),
     })

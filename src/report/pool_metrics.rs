@@ -51,54 +51,65 @@ const FAMILIES: [Family; 8] = [
 ];
 
 pub fn render(pool: &Summary) -> String {
-    let device = label("device", pool.device.to_string());
-    let name = label(
-        "pool",
-        pool.name.clone().unwrap_or_else(|| pool.number.to_string()),
-    );
     let mut page = Page::default();
-    let mut family = |family: &str, kind, help, samples: &[(Option<String>, u64)]| {
-        if !samples.is_empty() {
+    write(&mut page, &[(labels(pool), pool)]);
+    page.finish()
+}
+
+pub fn labels(pool: &Summary) -> String {
+    let name = pool.name.clone().unwrap_or_else(|| pool.number.to_string());
+    [
+        label("device", pool.device.to_string()),
+        label("pool", name),
+    ]
+    .join(",")
+}
+
+/// Each pool comes with its labels.
+pub fn write(page: &mut Page, pools: &[(String, &Summary)]) {
+    type Samples<'a> = &'a dyn Fn(&Summary) -> Vec<(Option<String>, u64)>;
+    let mut family = |family: &str, kind, help, samples: Samples| {
+        let all: Vec<_> = (pools.iter())
+            .flat_map(|(labels, pool)| samples(pool).into_iter().map(move |one| (labels, one)))
+            .collect();
+        if !all.is_empty() {
             page.family(family, kind, help);
         }
-        for (more, value) in samples {
-            let labels: Vec<_> = [&device, &name]
+        for (labels, (more, value)) in &all {
+            let labels: Vec<_> = [*labels]
                 .into_iter()
                 .chain(more)
-                .map(|l| l.as_str())
+                .map(String::as_str)
                 .collect();
             page.sample(family, &labels, value);
         }
     };
     for (figure, kind, help, value) in FAMILIES {
-        family(
-            &format!("weir_pool_{figure}"),
-            kind,
-            help,
-            &[(None, value(&pool.stats))],
-        );
+        family(&format!("weir_pool_{figure}"), kind, help, &|pool| {
+            vec![(None, value(&pool.stats))]
+        });
     }
-    let limit = pool.limit.map(|limit| (None, limit));
     family(
         "weir_pool_limit_bytes",
         Kind::Gauge,
         "The pool's own limit.",
-        limit.as_slice(),
+        &|pool| Vec::from_iter(pool.limit.map(|limit| (None, limit))),
     );
-    let parts = pool
-        .parts
-        .named()
-        .map(|(part, bytes)| (Some(label("use", part)), bytes));
     family(
         "weir_pool_use_bytes",
         Kind::Gauge,
         "What the reserved bytes are doing.",
-        &parts,
+        &|pool| {
+            let parts = pool.parts.named();
+            parts
+                .map(|(part, bytes)| (Some(label("use", part)), bytes))
+                .into()
+        },
     );
     for (figure, kind, help, value) in &FAMILIES[..3] {
         let sample = |(tag, stats): &(Vec<u8>, Stats)| (Some(label("tag", tag)), value(stats));
-        let samples: Vec<_> = pool.tags.iter().map(sample).collect();
-        family(&format!("weir_tag_{figure}"), *kind, help, &samples);
+        family(&format!("weir_tag_{figure}"), *kind, help, &|pool| {
+            pool.tags.iter().map(sample).collect()
+        });
     }
-    page.finish()
 }

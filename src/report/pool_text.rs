@@ -1,6 +1,6 @@
 //! A pool as a person reads it.
 
-use super::pool::{LiveBlock, Summary};
+use super::pool::{LiveBlock, SourceTotal, Summary};
 use super::table::table;
 use crate::stats::Stats;
 use crate::text::{Bytes, printable};
@@ -53,6 +53,20 @@ pub fn render(pool: &Summary) -> String {
             ["allocated", "peak", "blocks", "tag"],
             pool.tags.iter().map(row),
         );
+    }
+    if !pool.sources.is_empty() {
+        let row = |total: &SourceTotal| {
+            let about = if total.inferred_bytes > 0 {
+                "about "
+            } else {
+                ""
+            };
+            let bytes = format!("{about}{}", Bytes(total.bytes));
+            [bytes, total.blocks.to_string(), printable(&total.text)]
+        };
+        let rows = pool.sources.iter().take(BLOCKS_SHOWN).map(row);
+        out += "\nLargest sources\n";
+        out += &table(["allocated", "blocks", "source"], rows);
     }
     if !pool.largest.is_empty() {
         let row = |block: &LiveBlock| {

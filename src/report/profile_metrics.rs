@@ -36,19 +36,28 @@ const FAMILIES: [Family; 4] = [
 ];
 
 pub fn render(profile: &Profile) -> String {
-    let device = label("device", profile.device.to_string());
-    let entries = [EntryKind::Span, EntryKind::Kernel].map(|source| profile.sorted(source));
-    let series: Vec<_> = (entries.iter().flatten())
-        .map(|entry| {
+    let mut page = Page::default();
+    write(&mut page, &[(labels(profile), profile)]);
+    page.finish()
+}
+
+pub fn labels(profile: &Profile) -> String {
+    label("device", profile.device.to_string())
+}
+
+/// Each profile comes with its labels.
+pub fn write(page: &mut Page, profiles: &[(String, &Profile)]) {
+    let mut series = Vec::new();
+    for (labels, profile) in profiles {
+        let entries = [EntryKind::Span, EntryKind::Kernel].map(|source| profile.sorted(source));
+        series.extend(entries.into_iter().flatten().map(|entry| {
             let (kind, name) = (
                 label("kind", entry.source.word()),
                 label("name", &entry.name),
             );
-            (format!("{device},{kind},{name}"), &entry.timing)
-        })
-        .collect();
-
-    let mut page = Page::default();
+            (format!("{labels},{kind},{name}"), &entry.timing)
+        }));
+    }
     let help = "Durations of spans and kernels since the last clear.";
     page.family(DURATION, Kind::Summary, help);
     for (labels, timing) in &series {
@@ -67,7 +76,6 @@ pub fn render(profile: &Profile) -> String {
             page.sample(name, &[labels], value(timing));
         }
     }
-    page.finish()
 }
 
 fn seconds(ns: u64) -> f64 {

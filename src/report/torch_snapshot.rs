@@ -1,4 +1,4 @@
-//! A pool as a snapshot for PyTorch's memory viewer. A block's tag and shape stand in for the
+//! A pool as a snapshot for PyTorch's memory viewer. A block's tag, source and shape stand in for the
 //! stack that PyTorch would show.
 //!
 //! The viewer opens on a timeline, and colours and labels only the events of a trace. A pool keeps
@@ -134,6 +134,8 @@ fn block(extent: Extent, used: &Use) -> Value {
 /// Never empty, or the viewer advises on PyTorch's settings.
 fn frames(block: &LiveBlock) -> Vec<Value> {
     let mut frames = vec![frame("tag", &tag_name(block))];
+    let source = Some(&block.source).filter(|source| !source.is_empty());
+    frames.extend(source.map(|text| frame("source", &text_without(text, char::is_control))));
     frames.extend((block.shape()).map(|shape| frame("tensor", &shape.to_string())));
     frames
 }

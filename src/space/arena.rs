@@ -25,6 +25,8 @@ pub enum Key {
 
 pub struct Arena {
     pub name: Box<str>,
+    /// Counts the pool's arenas, from 1.
+    pub number: u64,
     /// What the caller knows it by. None once it is destroyed.
     pub handle: Option<usize>,
     pub heap: Heap,
@@ -40,9 +42,10 @@ pub struct Arena {
 }
 
 impl Arena {
-    pub fn new(name: &str, handle: usize) -> Self {
+    pub fn new(name: &str, number: u64, handle: usize) -> Self {
         Self {
             name: name.into(),
+            number,
             handle: Some(handle),
             heap: Heap::new(0),
             blocks: 0,

@@ -19,6 +19,7 @@ use crate::fence::{ArenaId, Fence, LaneId, OwnerId};
 #[derive(Default)]
 pub struct Arenas {
     all: Slab<Arena>,
+    created: u64,
     /// By the start of each range.
     by_address: BTreeMap<u64, ArenaId>,
     /// By capture: those in progress, and some that have ended.
@@ -66,7 +67,17 @@ impl Space {
     }
 
     pub fn add_arena(&mut self, name: &str, handle: usize) -> ArenaId {
-        ArenaId(self.arenas.all.insert(Arena::new(name, handle)) as u32)
+        self.arenas.created += 1;
+        let arena = Arena::new(name, self.arenas.created, handle);
+        ArenaId(self.arenas.all.insert(arena) as u32)
+    }
+
+    pub fn ended_arenas(&self) -> u64 {
+        self.arenas.created - self.arena_count() as u64
+    }
+
+    pub fn arena_numbers(&self) -> impl Iterator<Item = u64> {
+        self.arenas.iter().map(|arena| arena.number)
     }
 
     pub fn arena_count(&self) -> usize {

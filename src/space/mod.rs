@@ -17,6 +17,7 @@ mod frees;
 mod headroom;
 mod heap;
 mod idle;
+mod keepers;
 mod moment;
 mod order;
 mod pages;
@@ -36,11 +37,13 @@ use headroom::Debt;
 pub use heap::{Block, HeapCopy, Zone};
 use heap::{Heap, NodeId};
 use idle::IdleTracking;
+pub use keepers::{GraphName, Keepers};
 pub use moment::{Hold, Moment, Seen};
 #[cfg(test)]
 pub use order::model;
 pub use order::{
-    CudaStreams, Fences, Identity, Memory, Order, Stream, Streams, Terms, User, Wait, Waits,
+    CudaStreams, Fences, Identity, Memory, NamedStreams, Order, Stream, Streams, Terms, User, Wait,
+    Waits,
 };
 use pages::Pages;
 pub use pages::{Plan, Step, Supply};
@@ -109,7 +112,7 @@ impl Space {
     #[inline(always)]
     pub fn try_take<const OWNED_TOO: bool>(
         &mut self,
-        (bytes, tag): (u64, u32),
+        (bytes, tag): (u64, u16),
         stream: Stream,
         terms: Terms,
     ) -> Option<u64> {
@@ -137,7 +140,7 @@ impl Space {
     fn try_take_in(
         &mut self,
         lane: LaneId,
-        (bytes, tag): (u64, u32),
+        (bytes, tag): (u64, u16),
         owner: OwnerId,
     ) -> Option<u64> {
         let block = Block {
@@ -190,12 +193,6 @@ impl Space {
             self.note_arena_block(arena, extent);
         }
         extent.start
-    }
-
-    /// The live blocks, with their addresses.
-    pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
-        let in_arenas = self.arenas.iter().flat_map(|arena| arena.heap.blocks());
-        self.heap.blocks().chain(in_arenas)
     }
 
     /// Where a block of `size` would go.

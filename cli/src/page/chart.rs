@@ -2,7 +2,9 @@
 
 use maud::{Markup, html};
 
+use super::bands::{Bands, COLOURS};
 use super::timeline::{Column, Timeline};
+use crate::trace::Summary;
 use crate::words::{number, size};
 
 const WIDTH: f64 = 1120.0;
@@ -28,17 +30,19 @@ impl Axes<'_> {
     }
 
     /// A stepped line through the columns that have a value; `filled` closes it along the axis.
-    fn path(&self, value: impl Fn(&Column) -> Option<u64>, filled: bool) -> String {
+    fn path(&self, value: impl Fn(usize, &Column) -> Option<u64>, filled: bool) -> String {
+        let heights = self.timeline.columns.iter().enumerate();
+        let heights: Vec<_> = heights
+            .filter_map(|(at, it)| Some((at, self.y(value(at, it)?))))
+            .collect();
         let mut path = String::new();
-        for (index, column) in self.timeline.columns.iter().enumerate() {
-            let Some(y) = value(column).map(|bytes| self.y(bytes)) else {
-                continue;
-            };
+        for level in heights.chunk_by(|a, b| a.1 == b.1) {
+            let ((first, y), (last, _)) = (level[0], level[level.len() - 1]);
             if path.is_empty() {
-                let x = self.x(self.timeline.start_of(index));
+                let x = self.x(self.timeline.start_of(first));
                 path = format!("M{x} {}", if filled { BOTTOM } else { y });
             }
-            path += &format!("V{y}H{}", self.x(self.timeline.start_of(index + 1)));
+            path += &format!("V{y}H{}", self.x(self.timeline.start_of(last + 1)));
         }
         if filled && !path.is_empty() {
             path += &format!("V{BOTTOM}Z");
@@ -48,7 +52,12 @@ impl Axes<'_> {
 }
 
 /// Marks `operation` with `label`.
-pub fn render(timeline: &Timeline, operation: u64, label: &str) -> Markup {
+pub fn render(
+    (timeline, bands): (&Timeline, &Bands),
+    summary: &Summary,
+    operation: u64,
+    label: &str,
+) -> Markup {
     let columns = &timeline.columns;
     let tallest = |c: &Column| {
         Some(c.most_allocated)
@@ -56,6 +65,11 @@ pub fn render(timeline: &Timeline, operation: u64, label: &str) -> Markup {
             .max(c.recorded_reserved)
     };
     let most_bytes = columns.iter().filter_map(tallest).max().unwrap_or(0).max(1);
+    let needed_bytes = summary
+        .death
+        .as_ref()
+        .map(|death| death.needed_bytes.min(2 * most_bytes));
+    let most_bytes = most_bytes.max(needed_bytes.unwrap_or(0));
     let byte_tick = most_bytes.div_ceil(8).next_power_of_two();
     let axes = Axes {
         timeline,
@@ -70,21 +84,34 @@ pub fn render(timeline: &Timeline, operation: u64, label: &str) -> Markup {
             .filter(|_| has_clock)?;
         column.elapsed_us
     };
-    let marker = axes.x(operation);
+    let marker = axes.x(operation.min(timeline.operations));
     html! {
         svg #timeline viewBox={"0 0 " (WIDTH) " " (HEIGHT)} role="img"
-            aria-label="Allocated and reserved memory over time" {
+            aria-label="Memory by holder over time, and what was reserved" {
             @for bytes in (0..=axes.top_bytes).step_by(byte_tick as usize) {
                 line.grid x1=(LEFT) x2=(RIGHT) y1=(axes.y(bytes)) y2=(axes.y(bytes)) {}
                 text x=(LEFT - 8.0) y=(axes.y(bytes) + 4.0) text-anchor="end" {
                     (size(bytes).replace(".00 ", " "))
                 }
             }
-            path.reserved-area d=(axes.path(|column| column.reserved, true)) {}
-            path.allocated-most d=(axes.path(|column| Some(column.most_allocated), true)) {}
-            path.allocated-least d=(axes.path(|column| Some(column.least_allocated), true)) {}
-            path.recorded d=(axes.path(|column| column.recorded_reserved, false)) {}
-            path.reserved d=(axes.path(|column| column.reserved, false)) {}
+            path.reserved-area d=(axes.path(|_, column| column.reserved, true)) {}
+            // Each is drawn over the taller ones.
+            @for rank in (0..=COLOURS).rev() {
+                @if bands.0.iter().any(|band| band[rank] > 0) {
+                    path class={"band " (super::colour(Some(rank)))}
+                        d=(axes.path(|at, _| Some(bands.0[at][..=rank].iter().sum()), true)) {}
+                }
+            }
+            path.recorded d=(axes.path(|_, column| column.recorded_reserved, false)) {}
+            path.reserved d=(axes.path(|_, column| column.reserved, false)) {}
+            @for &after in &summary.failed_after {
+                line.failed x1=(axes.x(after)) x2=(axes.x(after)) y1=(TOP) y2=(BOTTOM) {}
+            }
+            @if let Some((death, bytes)) = summary.death.as_ref().zip(needed_bytes) {
+                circle.failed cx=(axes.x(death.operation - 1)) cy=(axes.y(bytes)) r="5" {
+                    title { "With the request that failed: " (size(death.needed_bytes)) }
+                }
+            }
             line.marker x1=(marker) x2=(marker) y1=(TOP - 6.0) y2=(BOTTOM) {}
             text.strong x=(marker) y=(TOP - 10.0) text-anchor="middle" { (label) }
 

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::bands::COLOURS;
 use super::round;
 use crate::census::{Block, Peak};
 use crate::words::{count, printable, size};
@@ -95,7 +96,7 @@ impl<'a> Layout<'a> {
 pub fn render(peak: &Peak) -> Markup {
     let layout = Layout::new(peak);
     let colour = |block: &Block| {
-        let mut ranked = peak.holdings.iter().take(super::COLOURS);
+        let mut ranked = peak.holdings.iter().take(COLOURS);
         super::colour(ranked.position(|holding| holding.holder == block.holder))
     };
     html! {

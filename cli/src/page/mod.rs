@@ -1,24 +1,32 @@
 //! The report: one page that has no script and loads nothing. maud escapes all text.
 
+mod bands;
 mod chart;
 mod map;
 mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+pub use bands::Bands;
+use bands::COLOURS;
 pub use timeline::Timeline;
 
 use crate::census::Peak;
 use crate::output::Outcome;
+use crate::questions::Answer;
 use crate::words::{count, number, printable, share, size};
 
 const HOLDERS: usize = 25;
-/// As many as style.css defines.
-const COLOURS: usize = 8;
 
-pub fn render(file_name: &str, outcome: &Outcome, timeline: &Timeline, peak: &Peak) -> String {
+pub fn render(
+    file_name: &str,
+    outcome: &Outcome,
+    over_time: (&Timeline, &Bands),
+    peak: &Peak,
+    answers: &[Answer],
+) -> String {
     let file_name = printable(file_name, 200);
-    let moment = if outcome.failure.is_some() {
+    let moment = if outcome.failure.is_some() || outcome.summary.death.is_some() {
         "failure"
     } else {
         "peak"
@@ -41,8 +49,9 @@ pub fn render(file_name: &str, outcome: &Outcome, timeline: &Timeline, peak: &Pe
                 (figures(outcome))
                 @if let Some(failure) = outcome.describe_failure() { pre #verdict { (failure) } }
 
-                header { h2 { "Memory over time" } (legend(outcome)) }
-                (chart::render(timeline, peak.operation, moment))
+                header { h2 { "Memory by holder over time" } (legend(outcome)) }
+                (chart::render(over_time, outcome.summary, peak.operation, moment))
+                (key(peak))
 
                 header {
                     h2 { "Address map at the " (moment) }
@@ -55,6 +64,8 @@ pub fn render(file_name: &str, outcome: &Outcome, timeline: &Timeline, peak: &Pe
 
                 header { h2 { "Largest holders at the " (moment) } }
                 (holders(peak))
+
+                @for answer in answers { (section(answer)) }
             }
         }
     };
@@ -77,10 +88,44 @@ fn figures(outcome: &Outcome) -> Markup {
 fn legend(outcome: &Outcome) -> Markup {
     html! {
         ul.legend {
-            li { i.allocated {} "allocated" }
             li { i.reserved {} "reserved by Weir" }
             @if outcome.summary.recorded_peak_reserved_bytes.is_some() {
                 li { i.recorded {} "reserved by PyTorch" }
+            }
+            @if !outcome.summary.failed_after.is_empty() {
+                li { i.failed {} "a request failed in the recording" }
+            }
+        }
+    }
+}
+
+fn key(peak: &Peak) -> Markup {
+    html! {
+        ul.legend {
+            @for (rank, holding) in peak.holdings.iter().take(COLOURS).enumerate() {
+                li class=(colour(Some(rank))) { i {} bdi { (printable(holding.holder.name(), 60)) } }
+            }
+            li.rest { i {} "all others" }
+        }
+    }
+}
+
+fn section(answer: &Answer) -> Markup {
+    html! {
+        section {
+            header { h2 { (answer.title) } }
+            p { (answer.findings.join(" ")) }
+            @if let [head, rows @ ..] = &answer.rows[..] {
+                @if !rows.is_empty() {
+                    table {
+                        thead { tr { @for cell in head { th { (cell) } } } }
+                        tbody {
+                            @for row in rows {
+                                tr { @for cell in row { td { bdi { (printable(cell, 1000)) } } } }
+                            }
+                        }
+                    }
+                }
             }
         }
     }
@@ -90,7 +135,7 @@ fn holders(peak: &Peak) -> Markup {
     html! {
         table #holders {
             thead { tr {
-                th { "Tag or frame" } th { "Size" } th colspan="2" { "Share" }
+                th { "Tag or line" } th { "Size" } th colspan="2" { "Share" }
                 th { "Blocks" } th { "Largest block" }
             } }
             tbody {

@@ -1,6 +1,6 @@
 //! Memory over a whole trace, in a bounded number of columns that lose no peak.
 
-use crate::trace::Step;
+use crate::trace::{Op, Step};
 
 /// No more than the chart has pixels, so that the briefest spike is visible.
 const MAX_COLUMNS: usize = 1024;
@@ -8,7 +8,6 @@ const MAX_COLUMNS: usize = 1024;
 /// The extremes of a run of operations.
 #[derive(Clone, Copy)]
 pub struct Column {
-    pub least_allocated: u64,
     pub most_allocated: u64,
     pub reserved: Option<u64>,
     pub recorded_reserved: Option<u64>,
@@ -19,7 +18,6 @@ pub struct Column {
 impl Column {
     fn merge(self, later: Self) -> Self {
         Self {
-            least_allocated: self.least_allocated.min(later.least_allocated),
             most_allocated: self.most_allocated.max(later.most_allocated),
             reserved: self.reserved.max(later.reserved),
             recorded_reserved: self.recorded_reserved.max(later.recorded_reserved),
@@ -38,8 +36,10 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn record(&mut self, step: &Step, reserved: Option<u64>) {
+        if let Op::Refused(_) = step.op {
+            return;
+        }
         let column = Column {
-            least_allocated: step.live_bytes,
             most_allocated: step.live_bytes,
             reserved,
             recorded_reserved: step.recorded_reserved_bytes,

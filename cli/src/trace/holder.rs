@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::limits::NAME_BYTES;
 use crate::words;
 
+pub const HELD_FOR_GRAPHS: &[u8] = b"(held for graphs)";
 pub const BEFORE_RECORDING: &[u8] = b"(from before the recording)";
 
 /// Cheap to copy, and gone with its last block. The default is "nobody said".

@@ -1,33 +1,47 @@
-//! Streams a JSON file, which is a profiler trace or a snapshot.
+//! Streams a JSON file, which is a profiler trace, a snapshot or a memory timeline.
 
 use std::fmt;
 use std::io::BufReader;
+use std::marker::PhantomData;
 
 use anyhow::{Result, anyhow, bail};
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 
 use super::document::{Document, Id, OPAQUE};
 use super::ledger::Ledger;
+use super::limits::{HEADER_BYTES, MEMORY_BYTES};
 use super::profiler::Recording;
 use super::repair::Repaired;
 use super::source::{Gauge, Source};
+use super::timeline::Timeline;
 
 pub enum Json {
     Profiler(Recording),
     Snapshot(Document),
+    Timeline(Timeline),
 }
 
 pub fn recognises(start: &[u8]) -> bool {
     matches!(start.trim_ascii_start(), [b'{' | b'[', ..])
 }
 
+/// A list of lists.
+fn is_timeline(start: &[u8]) -> bool {
+    let signs = start.iter().filter(|byte| !byte.is_ascii_whitespace());
+    signs.take(2).eq(b"[[")
+}
+
 pub fn parse(source: Source, ledger: &mut Ledger) -> Result<Json> {
+    let (start, source) = source.peek(HEADER_BYTES)?;
     let gauge = source.gauge();
     let text = Repaired::new(source.replace_invalid_utf8().limit_entries("one entry"));
     let mut parser = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, text));
     let mut found = None;
     let outcome = parser.deserialize_any(Root {
         gauge: &gauge,
+        is_timeline: is_timeline(&start),
         found: &mut found,
     });
     match (outcome.and_then(|()| parser.end()), found) {
@@ -48,6 +62,7 @@ pub fn parse(source: Source, ledger: &mut Ledger) -> Result<Json> {
 
 struct Root<'a> {
     gauge: &'a Gauge,
+    is_timeline: bool,
     found: &'a mut Option<Json>,
 }
 
@@ -59,7 +74,10 @@ impl<'de> Visitor<'de> for Root<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, events: A) -> Result<(), A::Error> {
-        *self.found = Some(Json::Profiler(Events(self.gauge).visit_seq(events)?));
+        *self.found = Some(match self.is_timeline {
+            true => Json::Timeline(read_timeline(events, self.gauge)?),
+            false => Json::Profiler(Events(self.gauge).visit_seq(events)?),
+        });
         Ok(())
     }
 
@@ -90,6 +108,78 @@ impl<'de> Visitor<'de> for Root<'_> {
 
 fn checked<T, E: de::Error>(outcome: Result<T>) -> Result<T, E> {
     outcome.map_err(|error| E::custom(format_args!("{error:#}")))
+}
+
+/// The first list is a raw event, or all the times. Only what follows tells which.
+fn read_timeline<'de, A: SeqAccess<'de>>(
+    mut lists: A,
+    gauge: &Gauge,
+) -> Result<Timeline, A::Error> {
+    #[derive(serde::Deserialize)]
+    #[serde(
+        untagged,
+        expecting = "a timeline has lists of four numbers, or rows of nine"
+    )]
+    enum Item {
+        Number(i64),
+        Row([i64; 9]),
+    }
+    let first: Vec<i64> = (lists.next_element_seed(Long(gauge, PhantomData))?).unwrap_or_default();
+    let second: Vec<Item> =
+        (lists.next_element_seed(Long(gauge, PhantomData))?).unwrap_or_default();
+    let (mut numbers, mut rows) = (Vec::new(), Vec::new());
+    for item in second {
+        match item {
+            Item::Number(number) => numbers.push(number),
+            Item::Row(row) => rows.push(row),
+        }
+    }
+    if !rows.is_empty() || first.is_empty() {
+        return Ok(Timeline::Totals(first, rows));
+    }
+    let event = |numbers: Vec<i64>| {
+        let wrong = |_| de::Error::custom("an event of a raw memory timeline has four numbers");
+        <[i64; 4]>::try_from(numbers).map_err(wrong)
+    };
+    let known = [first, numbers].into_iter().filter(|it| !it.is_empty());
+    let mut events = known.map(event).collect::<Result<Vec<_>, _>>()?;
+    if events.len() == 2 {
+        events.extend(Long::<[i64; 4]>(gauge, PhantomData).visit_seq(lists)?);
+    }
+    Ok(Timeline::Raw(events))
+}
+
+/// A list whose items are each an entry.
+struct Long<'a, T>(&'a Gauge, PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Long<'_, T> {
+    type Value = Vec<T>;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Vec<T>, D::Error> {
+        parser.deserialize_seq(self)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Long<'_, T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a list of a memory timeline")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
+        let mut all = Vec::new();
+        while let Some(item) = items.next_element()? {
+            all.push(item);
+            self.0.start_entry();
+            if size_of_val(&all[..]) > MEMORY_BYTES / 4 {
+                return Err(de::Error::custom(
+                    "a list of the timeline is past the limit of 1 GiB",
+                ));
+            }
+        }
+        Ok(all)
+    }
 }
 
 /// A profiler's events, one at a time.

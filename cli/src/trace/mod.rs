@@ -1,6 +1,6 @@
 //! Reads any kind of trace as one sequence of allocations and frees.
 
-mod cells;
+mod blocks;
 mod document;
 mod holder;
 mod json;
@@ -12,6 +12,10 @@ mod profiler;
 mod repair;
 mod snapshot;
 mod source;
+mod stacks;
+mod step;
+mod timeline;
+mod viewer_page;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,11 +24,13 @@ use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
 pub use holder::Holder;
-pub use ledger::{Op, Sink, Slot, Step, Summary};
+pub use step::{Death, Op, Request, Sink, Slot, Step, Summary, Who};
 
 use json::Json;
 use ledger::Ledger;
 use source::Source;
+
+const GRAPHS_COUNT: &str = "memory that graphs hold counts as allocated, until they are gone";
 
 /// Passes every step of the trace at `path` to `sink`. `gpu` defaults to the busiest.
 pub fn read(path: &Path, gpu: Option<u64>, progress: &ProgressBar, sink: Sink) -> Result<Summary> {
@@ -32,7 +38,7 @@ pub fn read(path: &Path, gpu: Option<u64>, progress: &ProgressBar, sink: Sink) -
     Source::open(path, progress)
         .and_then(|source| read_by_content(source, gpu, &mut ledger))
         .with_context(|| path.display().to_string())?;
-    Ok(ledger.finish())
+    ledger.finish()
 }
 
 fn read_by_content(source: Source, gpu: Option<u64>, ledger: &mut Ledger) -> Result<()> {
@@ -41,6 +47,10 @@ fn read_by_content(source: Source, gpu: Option<u64>, ledger: &mut Ledger) -> Res
         return snapshot::read(&pickle::parse(source.limit_expansion())?, gpu, ledger);
     }
     let (text, source) = source.decode_text().peek(limits::HEADER_BYTES)?;
+    if viewer_page::recognises(&text) {
+        let pickle = viewer_page::open(source.limit_expansion())?;
+        return snapshot::read(&pickle::parse(pickle)?, gpu, ledger);
+    }
     if let Some(layout) = log::Layout::find(&text) {
         if let Some(gpu) = gpu {
             ledger.note(format!(
@@ -54,6 +64,7 @@ fn read_by_content(source: Source, gpu: Option<u64>, ledger: &mut Ledger) -> Res
     }
     match json::parse(source.limit_expansion(), ledger)? {
         Json::Profiler(recording) => profiler::read(recording, gpu, ledger),
+        Json::Timeline(timeline) => timeline.read(ledger),
         Json::Snapshot(document) => snapshot::read(&document, gpu, ledger),
     }
 }
@@ -82,8 +93,10 @@ fn unrecognised(start: &[u8], cut_off: bool) -> String {
         None | Some([]) => "the file is empty".into(),
         Some(line) => format!(
             "not a trace: line 1 is {}. Expected a Weir or RMM log (a header with the columns \
-             Action, Pointer and Size), a PyTorch memory snapshot or a PyTorch profiler trace",
-            crate::words::quote(line)
+             Action, Pointer and Size, in the first {} KiB), or PyTorch's memory snapshot, profiler \
+             trace or memory timeline",
+            crate::words::quote(line),
+            limits::HEADER_BYTES >> 10
         ),
     }
 }

@@ -8,11 +8,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::holder::{self, BEFORE_RECORDING, Holder, Holders};
-use super::ledger::{Ledger, Slot};
+use super::ledger::Ledger;
 use super::limits::MEMORY_BYTES;
+use super::step::{Request, Slot};
 use crate::words::size;
 
-const DEVICE_TYPE_CUDA: u64 = 1;
+/// Every other type is some maker's accelerator.
+const DEVICE_TYPE_CPU: u64 = 0;
 
 /// Any event of a trace. The types of its fields vary with its kind and the version.
 #[derive(Deserialize, Default)]
@@ -79,6 +81,7 @@ struct Span {
 #[derive(Default)]
 pub struct Recording {
     changes_by_gpu: BTreeMap<u64, Vec<Change>>,
+    changes_on_cpu: Vec<Change>,
     threads: HashMap<String, usize>,
     spans_by_thread: Vec<Vec<Span>>,
     holders: Holders,
@@ -110,10 +113,8 @@ impl Recording {
     }
 
     fn add_change(&mut self, name: &str, event: &Event, args: &Arguments) -> Result<()> {
-        let device_type = args.device_type.as_u64();
-        if device_type.context("a memory event lacks a whole 'Device Type'")? != DEVICE_TYPE_CUDA {
-            return Ok(());
-        }
+        let device_type =
+            (args.device_type.as_u64()).context("a memory event lacks a whole 'Device Type'")?;
         let bytes = args
             .bytes
             .as_i64()
@@ -143,10 +144,10 @@ impl Recording {
             total_reserved: args.total_reserved.as_u64(),
         };
         self.used_bytes += size_of::<Change>();
-        self.changes_by_gpu
-            .entry(args.device_id.as_u64().unwrap_or(0))
-            .or_default()
-            .push(change);
+        match (device_type, args.device_id.as_u64().unwrap_or(0)) {
+            (DEVICE_TYPE_CPU, _) => self.changes_on_cpu.push(change),
+            (_, gpu) => self.changes_by_gpu.entry(gpu).or_default().push(change),
+        }
         Ok(())
     }
 
@@ -225,17 +226,32 @@ impl Thread {
 
 pub fn read(recording: Recording, wanted: Option<u64>, ledger: &mut Ledger) -> Result<()> {
     ledger.summary.format = "PyTorch profiler trace";
-    ensure!(
-        !recording.changes_by_gpu.is_empty(),
-        "the profiler trace has no [memory] events of a GPU; record it with profile_memory=True"
-    );
-    let mut changes = super::choose_gpu(recording.changes_by_gpu, wanted, Vec::len, ledger)?;
+    let mut changes = recording.changes_on_cpu;
+    if recording.changes_by_gpu.is_empty() && wanted.is_none() && !changes.is_empty() {
+        ledger.note_gap(
+            "it has only what the CPU allocated under the profiler",
+            "the trace has no GPU memory, so this is the CPU's; tensors from before the profiler \
+             started are missing"
+                .into(),
+        );
+    } else {
+        let advice = match changes.is_empty() {
+            true => "record it with profile_memory=True",
+            false => "without --gpu, the CPU's are read",
+        };
+        ensure!(
+            !recording.changes_by_gpu.is_empty(),
+            "the profiler trace has no [memory] events of a GPU; {advice}"
+        );
+        changes = super::choose_gpu(recording.changes_by_gpu, wanted, Vec::len, ledger)?;
+    }
     changes.sort_by(|a, b| a.time_us.total_cmp(&b.time_us));
     if changes
         .iter()
         .all(|change| change.total_allocated.is_none())
     {
-        ledger.note(
+        ledger.note_gap(
+            "it leaves out memory that is live throughout",
             "this version of the profiler records no totals, so memory that is live throughout, \
              such as weights, is missing"
                 .into(),
@@ -300,13 +316,15 @@ impl Blocks<'_, '_> {
             }
         });
         if let Some(bytes) = room.filter(|&bytes| bytes > 0) {
-            self.unseen
-                .push(self.ledger.allocate_preexisting(bytes, holder.clone())?);
+            self.unseen.push(
+                self.ledger
+                    .allocate_preexisting(Request::of(bytes), holder.clone())?,
+            );
         }
         for change in older {
             let slot = self
                 .ledger
-                .allocate_preexisting(change.bytes, holder.clone())?;
+                .allocate_preexisting(Request::of(change.bytes), holder.clone())?;
             self.live.entry(change.key).or_default().push(slot);
         }
         Ok(())
@@ -326,11 +344,13 @@ impl Blocks<'_, '_> {
         }
         match change.kind {
             Kind::Allocate => {
-                let slot = self.ledger.allocate(change.bytes, holder)?;
+                let slot = self.ledger.allocate(Request::of(change.bytes), holder)?;
                 self.live.entry(change.key).or_default().push(slot);
             }
             Kind::Free => self.free(change.key)?,
-            Kind::Failure => self.ledger.failed_request(change.bytes),
+            Kind::Failure => self
+                .ledger
+                .failed_request(Request::of(change.bytes), holder, None)?,
         }
         Ok(())
     }
@@ -348,10 +368,10 @@ impl Blocks<'_, '_> {
             self.ledger.free(slot)?;
         }
         let missing = total.saturating_sub(self.ledger.live_bytes());
-        if missing > 0 {
+        if missing > 0 && !self.ledger.is_unwinding() {
             self.unseen.push(
                 self.ledger
-                    .allocate(missing, Holder::new(b"(not recorded)"))?,
+                    .allocate(Request::of(missing), Holder::new(b"(not recorded)"))?,
             );
         }
         Ok(())

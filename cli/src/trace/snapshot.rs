@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 
-use super::document::{Document, Id, Value};
-use super::holder::{self, BEFORE_RECORDING, Holder, Holders};
-use super::ledger::{Ledger, Slot};
-use super::limits::NAME_BYTES;
+use super::blocks::{Blocks, Keeper};
+use super::document::{Document, Value};
+use super::holder::{BEFORE_RECORDING, HELD_FOR_GRAPHS, Holder};
+use super::ledger::Ledger;
+use super::stacks::Stacks;
+use super::step::Request;
 
 /// What reading a block costs in visits, so that sharing cannot multiply the blocks kept.
 const VISITS_PER_BLOCK: usize = 64;
@@ -24,16 +26,79 @@ struct Gpu<'a> {
 #[derive(Clone)]
 struct Block {
     address: u64,
-    bytes: u64,
+    request: Request,
     holder: Holder,
+    /// The private pool that it is in.
+    pool: Option<u64>,
+}
+
+impl Block {
+    /// An address that is taken again was freed, even if the trace missed that.
+    fn allocate(self, blocks: &mut Blocks, ledger: &mut Ledger) -> Result<()> {
+        blocks.free(self.address, None, None, ledger)?;
+        let keeper = self.pool.map(Keeper::Arena);
+        blocks.allocate(
+            self.address,
+            self.request,
+            self.holder.into(),
+            keeper,
+            ledger,
+        )
+    }
 }
 
 enum Event {
     Allocate(Block),
-    Free { address: u64, bytes: u64 },
-    Reserve(u64),
-    Release(u64),
-    Failure(u64),
+    Free(Block),
+    Reserve { bytes: u64, pool: Option<u64> },
+    Release { bytes: u64, pool: Option<u64> },
+    Failure(Block),
+}
+
+type Timed = (Event, Option<u64>);
+
+impl Event {
+    fn pool(&self) -> Option<u64> {
+        match self {
+            Self::Allocate(block) | Self::Free(block) => block.pool,
+            Self::Reserve { pool, .. } | Self::Release { pool, .. } => *pool,
+            Self::Failure(_) => None,
+        }
+    }
+
+    fn filled_pool(&self) -> Option<u64> {
+        self.pool().filter(|_| matches!(self, Self::Allocate(_)))
+    }
+}
+
+/// The private pools' segments at the end: by address, each one's size and pool.
+#[derive(Default)]
+struct Pools(BTreeMap<u64, (u64, u64)>);
+
+impl Pools {
+    fn segments(&self) -> impl Iterator<Item = (u64, u64, u64)> {
+        (self.0.iter()).map(|(&address, &(bytes, pool))| (address, bytes, pool))
+    }
+
+    fn at(&self, address: u64) -> Option<u64> {
+        let (&start, &(bytes, pool)) = self.0.range(..=address).next_back()?;
+        (address - start < bytes).then_some(pool)
+    }
+}
+
+/// One number for a pair of them, and none for the default pool's (0, 0).
+fn private_pool(id: Value) -> Option<u64> {
+    let mut parts = id.items().ok()?.map(|part| part.number().unwrap_or(0));
+    Some(parts.next()?.rotate_left(32) ^ parts.next()?).filter(|&pool| pool != 0)
+}
+
+/// PyTorch gives a freed block only to the stream that made it.
+fn request(bytes: u64, stream: Value) -> Request {
+    Request {
+        bytes,
+        stream: stream.number().unwrap_or(0),
+        stays_on_stream: true,
+    }
 }
 
 pub fn read(document: &Document, wanted: Option<u64>, ledger: &mut Ledger) -> Result<()> {
@@ -44,33 +109,85 @@ pub fn read(document: &Document, wanted: Option<u64>, ledger: &mut Ledger) -> Re
     let index = ledger.summary.gpu.unwrap_or(0);
 
     let mut stacks = Stacks::default();
-    let mut last_blocks = Vec::new();
+    let (mut last_blocks, mut pools) = (Vec::new(), Pools::default());
     for &(at, segment) in &gpu.segments {
-        read_live_blocks(segment, &mut stacks, &mut last_blocks)
+        read_live_blocks(segment, &mut stacks, &mut last_blocks, &mut pools)
             .with_context(|| format!("segments[{at}]"))?;
     }
     if is_weirs(root) {
         return play_one_moment(last_blocks, ledger);
     }
     ledger.summary.format = "PyTorch memory snapshot";
-    let mut events = Vec::new();
+    let (mut events, mut reader) = (
+        Vec::new(),
+        EventReader {
+            stacks,
+            pools: &pools,
+            frees_when_asked: true,
+        },
+    );
     if let Some((trace, _)) = gpu.trace {
+        // With skip_actions=["free_completed"], the requests are all there is to go by.
+        let is_completed = |entry: Value| {
+            entry
+                .fields(["action"])
+                .is_ok_and(|[it]| it.text() == Some(b"free_completed"))
+        };
+        reader.frees_when_asked = !trace.items()?.any(is_completed);
         for (at, entry) in trace.items()?.enumerate() {
-            let event = read_event(entry, &mut stacks);
+            let event = reader.read(entry);
             events.extend(event.with_context(|| format!("device_traces[{index}][{at}]"))?);
         }
     }
-    if !events
-        .iter()
-        .any(|(event, _)| matches!(event, Event::Allocate(_) | Event::Free { .. }))
-    {
-        ledger.note(
+    let has = |is_it: fn(&Event) -> bool| events.iter().any(|(event, _)| is_it(event));
+    let (has_allocations, has_frees) = (
+        has(|it| matches!(it, Event::Allocate(_))),
+        has(|it| matches!(it, Event::Free(_))),
+    );
+    let lacks_frees = !has_frees && drop_unless_live(&mut events, &last_blocks);
+    let is_late = play(events, last_blocks, (gpu.reserved_bytes, &pools), ledger)?;
+    let (gap, note) = match (has_allocations, has_frees) {
+        (false, false) => (
+            "it has no history",
             "the snapshot has no history, so these are the blocks of one moment, not the run's \
-             peak; call torch.cuda.memory._record_memory_history() before the run"
-                .into(),
-        );
+             peak; call torch.cuda.memory._record_memory_history() before the run",
+        ),
+        _ if lacks_frees => (
+            "its history has no frees",
+            "the history has no frees, so these are the blocks of its last moment, not the run's \
+             peak; leave \"free_completed\" out of skip_actions",
+        ),
+        _ if is_late || !has_allocations => (
+            "its history begins after the run did",
+            "the history begins after the run did, so an earlier peak would be missing; record \
+             from the start, with a max_entries that holds it all",
+        ),
+        _ => return Ok(()),
+    };
+    ledger.note_gap(gap, note.into());
+    Ok(())
+}
+
+/// For a history with no frees: keeps the allocations that the last blocks came from. Says whether
+/// there were others.
+fn drop_unless_live(events: &mut Vec<Timed>, last_blocks: &[Block]) -> bool {
+    // Without segments there is nothing to go by.
+    if last_blocks.is_empty() {
+        return false;
     }
-    play(events, last_blocks, gpu.reserved_bytes, ledger)
+    let (mut live, before) = (
+        last_blocks
+            .iter()
+            .map(|it| it.address)
+            .collect::<HashSet<_>>(),
+        events.len(),
+    );
+    events.reverse();
+    events.retain(
+        |(event, _)| !matches!(event, Event::Allocate(block) if !live.remove(&block.address)),
+    );
+    events.reverse();
+    events.len() < before
 }
 
 fn is_weirs(root: Value) -> bool {
@@ -82,12 +199,13 @@ fn is_weirs(root: Value) -> bool {
 /// The trace in Weir's snapshot is there for the viewer's sake, and is no history.
 fn play_one_moment(blocks: Vec<Block>, ledger: &mut Ledger) -> Result<()> {
     ledger.summary.format = "Weir pool snapshot";
-    ledger.note(
+    ledger.note_gap(
+        "it has no history",
         "these are the blocks of one moment, not the run's peak; set $WEIR_LOG_DIR to record a run"
             .into(),
     );
     for block in blocks {
-        ledger.allocate(block.bytes, block.holder)?;
+        ledger.allocate(Request::of(block.request.bytes), block.holder)?;
     }
     Ok(())
 }
@@ -133,18 +251,44 @@ fn whole_number(value: Value, key: &str) -> Result<u64> {
         .with_context(|| format!("'{key}' is missing, or not a whole number from 0 up"))
 }
 
-fn read_live_blocks(segment: Value, stacks: &mut Stacks, live: &mut Vec<Block>) -> Result<()> {
-    let [address, blocks] = segment.fields(["address", "blocks"])?;
+fn read_live_blocks(
+    segment: Value,
+    stacks: &mut Stacks,
+    live: &mut Vec<Block>,
+    pools: &mut Pools,
+) -> Result<()> {
+    let [address, size, blocks, stream, pool] = segment.fields([
+        "address",
+        "total_size",
+        "blocks",
+        "stream",
+        "segment_pool_id",
+    ])?;
     // Old versions give blocks no address, but blocks tile their segment.
-    let mut next_address = whole_number(address, "address")?;
+    let (mut next_address, pool) = (whole_number(address, "address")?, private_pool(pool));
+    (pools.0).extend(
+        pool.zip(size.number())
+            .map(|(pool, bytes)| (next_address, (bytes, pool))),
+    );
     for (at, block) in blocks.items().context("blocks")?.enumerate() {
         let block = read_block(block, &mut next_address, stacks);
-        live.extend(block.with_context(|| format!("blocks[{at}]"))?);
+        let block = block.with_context(|| format!("blocks[{at}]"))?;
+        live.extend(block.map(|(address, bytes, holder)| Block {
+            address,
+            request: request(bytes, stream),
+            holder,
+            pool,
+        }));
     }
     Ok(())
 }
 
-fn read_block(block: Value, next_address: &mut u64, stacks: &mut Stacks) -> Result<Option<Block>> {
+/// Its address, its bytes and its holder.
+fn read_block(
+    block: Value,
+    next_address: &mut u64,
+    stacks: &mut Stacks,
+) -> Result<Option<(u64, u64, Holder)>> {
     block.visit(VISITS_PER_BLOCK)?;
     let [address, size, requested, state, mut frames, history] = block.fields([
         "address",
@@ -172,56 +316,75 @@ fn read_block(block: Value, next_address: &mut u64, stacks: &mut Stacks) -> Resu
         [real_size, frames] = latest.fields(["real_size", "frames"]).context("history")?;
         requested = requested.or(real_size.number().filter(|&bytes| bytes > 0));
     }
-    Ok(Some(Block {
+    Ok(Some((
         address,
-        bytes: requested.unwrap_or(size),
-        holder: stacks.holder(frames)?,
-    }))
+        requested.unwrap_or(size),
+        stacks.holder(frames)?,
+    )))
 }
 
-/// An event and its time. Actions that change no figure, new ones included, give nothing.
-fn read_event(entry: Value, stacks: &mut Stacks) -> Result<Option<(Event, Option<u64>)>> {
-    let [action, address, size, time, frames] =
-        entry.fields(["action", "addr", "size", "time_us", "frames"])?;
-    let address = || whole_number(address, "addr");
-    let bytes = || whole_number(size, "size");
-    let event = match action.text().context("'action' is missing")? {
-        b"alloc" | b"free_completed" | b"free" if bytes()? == 0 => return Ok(None),
-        b"alloc" => {
-            let holder = stacks.holder(frames)?;
-            Event::Allocate(Block {
-                address: address()?,
+struct EventReader<'a> {
+    stacks: Stacks,
+    pools: &'a Pools,
+    frees_when_asked: bool,
+}
+
+impl EventReader<'_> {
+    /// Actions that change no figure, new ones included, give nothing.
+    fn read(&mut self, entry: Value) -> Result<Option<Timed>> {
+        let [action, address, size, time, frames, stream, pool_id] = entry.fields([
+            "action", "addr", "size", "time_us", "frames", "stream", "pool_id",
+        ])?;
+        // Older versions say which pool it is only in the segments.
+        let pool = match pool_id.is_list() {
+            true => private_pool(pool_id),
+            false => address.number().and_then(|at| self.pools.at(at)),
+        };
+        let bytes = || whole_number(size, "size");
+        let block = |address, bytes, holder| Block {
+            address,
+            request: request(bytes, stream),
+            holder,
+            pool,
+        };
+        let address = || whole_number(address, "addr");
+        let event = match action.text().context("'action' is missing")? {
+            b"free_requested" if !self.frees_when_asked => return Ok(None),
+            b"alloc" | b"free_requested" | b"free_completed" | b"free" if bytes()? == 0 => {
+                return Ok(None);
+            }
+            b"alloc" => Event::Allocate(block(address()?, bytes()?, self.stacks.holder(frames)?)),
+            b"free_requested" | b"free_completed" | b"free" => {
+                Event::Free(block(address()?, bytes()?, Holder::default()))
+            }
+            b"segment_alloc" | b"segment_map" => Event::Reserve {
                 bytes: bytes()?,
-                holder,
-            })
-        }
-        b"free_completed" | b"free" => Event::Free {
-            address: address()?,
-            bytes: bytes()?,
-        },
-        b"segment_alloc" | b"segment_map" => Event::Reserve(bytes()?),
-        b"segment_free" | b"segment_unmap" => Event::Release(bytes()?),
-        b"oom" => Event::Failure(size.number().unwrap_or(0)),
-        _ => return Ok(None),
-    };
-    Ok(Some((event, time.number())))
+                pool,
+            },
+            b"segment_free" | b"segment_unmap" => Event::Release {
+                bytes: bytes()?,
+                pool,
+            },
+            b"oom" => Event::Failure(block(
+                0,
+                size.number().unwrap_or(0),
+                self.stacks.holder(frames)?,
+            )),
+            _ => return Ok(None),
+        };
+        Ok(Some((event, time.number())))
+    }
 }
 
 /// The blocks that were live before the first event: those freed unseen, and those never seen.
 /// Takes the latter out of `last_blocks`.
-fn blocks_before(events: &[(Event, Option<u64>)], last_blocks: &mut Vec<Block>) -> Vec<Block> {
+fn blocks_before(events: &[Timed], last_blocks: &mut Vec<Block>) -> Vec<Block> {
     let mut seen = HashSet::default();
     let mut blocks = Vec::new();
     for (event, _) in events {
-        match *event {
-            Event::Allocate(Block { address, .. }) => _ = seen.insert(address),
-            Event::Free { address, bytes } if seen.insert(address) => {
-                blocks.push(Block {
-                    address,
-                    bytes,
-                    holder: Holder::default(),
-                });
-            }
+        match event {
+            Event::Allocate(block) => _ = seen.insert(block.address),
+            Event::Free(block) if seen.insert(block.address) => blocks.push(block.clone()),
             _ => {}
         }
     }
@@ -230,142 +393,85 @@ fn blocks_before(events: &[(Event, Option<u64>)], last_blocks: &mut Vec<Block>) 
     blocks
 }
 
+/// Says whether the history begins after the run did.
 fn play(
-    events: Vec<(Event, Option<u64>)>,
+    events: Vec<Timed>,
     mut last_blocks: Vec<Block>,
-    last_reserved: u64,
+    (last_reserved, pools): (u64, &Pools),
     ledger: &mut Ledger,
-) -> Result<()> {
+) -> Result<bool> {
     let growth = |event: &Event| match *event {
-        Event::Reserve(bytes) => i128::from(bytes),
-        Event::Release(bytes) => -i128::from(bytes),
+        Event::Reserve { bytes, .. } => i128::from(bytes),
+        Event::Release { bytes, .. } => -i128::from(bytes),
         _ => 0,
     };
     let as_bytes = |reserved: i128| reserved.clamp(0, u64::MAX.into()) as u64;
     let total_growth: i128 = events.iter().map(|(event, _)| growth(event)).sum();
     let mut reserved = (i128::from(last_reserved) - total_growth).max(0);
     ledger.set_recorded_reserved(as_bytes(reserved));
+    let had_segments = reserved > 0 && events.iter().any(|(event, _)| growth(event) != 0);
 
-    let mut live: HashMap<u64, Slot> = HashMap::default();
+    let mut blocks = Blocks::default();
     let unknown = Holder::new(BEFORE_RECORDING);
-    for block in blocks_before(&events, &mut last_blocks) {
-        let holder = if block.holder.tag().is_some() {
-            block.holder
-        } else {
-            unknown.clone()
-        };
-        live.insert(
-            block.address,
-            ledger.allocate_preexisting(block.bytes, holder)?,
-        );
+    for mut block in blocks_before(&events, &mut last_blocks) {
+        block.holder = Some(block.holder)
+            .filter(|it| it.tag().is_some())
+            .unwrap_or(unknown.clone());
+        ledger.summary.preexisting_blocks += 1;
+        block.allocate(&mut blocks, ledger)?;
     }
-    for (event, time_us) in events {
+    let is_late = had_segments || ledger.summary.preexisting_blocks > 0;
+    // Where the history does not show a pool being filled, all that it has at the end was there.
+    let is_filled: HashSet<_> = events
+        .iter()
+        .filter_map(|(event, _)| event.filled_pool())
+        .collect();
+    let hold = |is_due: &dyn Fn(u64) -> bool, blocks: &mut Blocks, ledger: &mut Ledger| {
+        let mut due = pools.segments().filter(|&(.., pool)| is_due(pool));
+        due.try_for_each(|(address, bytes, pool)| {
+            let who = Holder::new(HELD_FOR_GRAPHS).into();
+            blocks.hold(
+                address,
+                Request::of(bytes),
+                who,
+                Keeper::Arena(pool),
+                ledger,
+            )
+        })
+    };
+    hold(
+        &|pool| is_late || !is_filled.contains(&pool),
+        &mut blocks,
+        ledger,
+    )?;
+
+    let lasting: HashSet<_> = pools.segments().map(|(.., pool)| pool).collect();
+    let last_uses =
+        (events.iter().enumerate()).filter_map(|(at, (event, _))| Some((event.pool()?, at)));
+    let last_uses: HashMap<_, _> = last_uses
+        .filter(|(pool, _)| !lasting.contains(pool))
+        .collect();
+    for (at, (event, time_us)) in events.into_iter().enumerate() {
         ledger.set_time(time_us);
         reserved += growth(&event);
         ledger.set_recorded_reserved(as_bytes(reserved));
+        let ended = event.pool().filter(|pool| last_uses.get(pool) == Some(&at));
         match event {
-            Event::Allocate(block) => {
-                // An address that is taken again was freed, even if the trace missed that.
-                live.remove(&block.address)
-                    .map_or(Ok(()), |slot| ledger.free(slot))?;
-                live.insert(block.address, ledger.allocate(block.bytes, block.holder)?);
-            }
-            Event::Free { address, .. } => {
-                live.remove(&address)
-                    .map_or(Ok(()), |slot| ledger.free(slot))?;
-            }
-            Event::Failure(bytes) => ledger.failed_request(bytes),
-            Event::Reserve(_) | Event::Release(_) => {}
+            Event::Allocate(block) => block.allocate(&mut blocks, ledger)?,
+            Event::Free(block) => _ = blocks.free(block.address, None, None, ledger)?,
+            Event::Failure(block) => ledger.failed_request(block.request, block.holder, None)?,
+            Event::Reserve { .. } | Event::Release { .. } => {}
         }
+        ended.map_or(Ok(()), |pool| blocks.end(Keeper::Arena(pool), ledger))?;
     }
     // These reuse an address that the trace freed, so they came after its end.
-    for block in last_blocks
-        .into_iter()
-        .filter(|block| !live.contains_key(&block.address))
-    {
-        ledger.allocate(block.bytes, block.holder)?;
+    for block in last_blocks {
+        if !blocks.is_live(block.address) {
+            block.allocate(&mut blocks, ledger)?;
+        }
     }
-    Ok(())
-}
-
-/// How well a frame says who wanted the memory, from worst to best.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Native,
-    /// An autograd node. The backward pass runs on threads that have no Python stack.
-    Backward,
-    Framework,
-    Program,
-}
-
-/// Names stacks, looking at each shared list and frame once.
-#[derive(Default)]
-struct Stacks {
-    by_list: HashMap<Id, Holder>,
-    by_frame: HashMap<Id, (Rank, Holder)>,
-    holders: Holders,
-}
-
-impl Stacks {
-    fn holder(&mut self, frames: Value) -> Result<Holder> {
-        if !frames.is_list() {
-            return Ok(Holder::default());
-        }
-        if let Some(holder) = self.by_list.get(&frames.id) {
-            return Ok(holder.clone());
-        }
-        let mut best = (Rank::Native, Holder::default());
-        // Innermost first, so of equals the first wins.
-        for frame in frames.items()? {
-            let (rank, holder) = self.frame(frame).context("frames")?;
-            if rank > best.0 {
-                best = (rank, holder);
-            }
-        }
-        self.by_list.insert(frames.id, best.1.clone());
-        Ok(best.1)
+    if blocks.has_kept_any() {
+        ledger.note(super::GRAPHS_COUNT.into());
     }
-
-    fn frame(&mut self, frame: Value) -> Result<(Rank, Holder)> {
-        if let Some(known) = self.by_frame.get(&frame.id) {
-            return Ok(known.clone());
-        }
-        let [path, line, function] = frame.fields(["filename", "line", "name"])?;
-        let [path, function] = [path, function].map(|value| {
-            let text = value.text().unwrap_or_default();
-            &text[..text.len().min(NAME_BYTES)]
-        });
-        frame.visit((path.len() + function.len()) / 16)?;
-        let (rank, name) = if is_python(path) {
-            let line = line.number().unwrap_or(0).to_string();
-            let rank = if holder::is_framework(path) {
-                Rank::Framework
-            } else {
-                Rank::Program
-            };
-            (rank, holder::python_frame(path, line.as_bytes(), function))
-        } else if path == b"tag" {
-            // Where Weir's snapshots keep a block's tag.
-            (Rank::Program, function.to_vec())
-        } else if let Some(node) = autograd_node(function) {
-            (Rank::Backward, [node, b" (backward pass)"].concat())
-        } else {
-            (Rank::Native, Vec::new())
-        };
-        let known = (rank, self.holders.get(&name));
-        self.by_frame.insert(frame.id, known.clone());
-        Ok(known)
-    }
-}
-
-/// Files, "<stdin>" and the like, and notebook cells.
-fn is_python(path: &[u8]) -> bool {
-    path.ends_with(b".py") || path.ends_with(b".ipynb") || path.starts_with(b"<")
-}
-
-fn autograd_node(function: &[u8]) -> Option<&[u8]> {
-    let name = function.strip_prefix(b"torch::autograd::generated::")?;
-    name.split(|&byte| byte == b':')
-        .next()
-        .filter(|&node| node != b"details")
+    Ok(is_late)
 }

@@ -1,7 +1,7 @@
 // PyTorch's CPU allocator on a host pool.
 #include <c10/core/CPUAllocator.h>
 
-#include "task_tags.h"
+#include "torch_attribution.hpp"
 #include "torch_status.hpp"
 
 namespace {
@@ -23,7 +23,7 @@ void free_block(void *block) {
 struct CpuAllocator final : c10::Allocator {
     c10::DataPtr allocate(size_t bytes) override {
         void *block = nullptr;
-        weir_py_follow_task();
+        const weir_torch::Attribution charged;
         const weir_status status = weir_pool_alloc(pool, bytes, WEIR_STREAM_ANY, &block);
         if (status == WEIR_ERROR_OUT_OF_MEMORY) c10::profiledCPUMemoryReporter().OutOfMemory(bytes);
         // Batch-size finders look for PyTorch's own words.

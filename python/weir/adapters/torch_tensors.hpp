@@ -1,7 +1,7 @@
 // The way from a tensor to its pool, and back.
 #pragma once
 
-#include "task_tags.h"
+#include "torch_attribution.hpp"
 #include "torch_gpus.hpp"
 #include "torch_history.hpp"
 #include "torch_private_pools.hpp"
@@ -19,7 +19,7 @@ class Tensors {
 
     C10_ALWAYS_INLINE void *allocate(size_t bytes, DeviceIndex gpu, cudaStream_t stream, bool is_lasting) {
         weir_pool *pool = gpus.open(gpu);
-        weir_py_follow_task();
+        const Attribution charged;
         void *address = nullptr;
         if (C10_UNLIKELY(private_pools.has_routes())) return allocate_routed(bytes, gpu, stream);
         const weir_alloc_flags flags = kFlags | (is_lasting ? WEIR_ALLOC_VOUCHED : 0);

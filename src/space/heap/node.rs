@@ -13,11 +13,12 @@ impl NodeId {
     pub(super) const NONE: Self = Self(0);
 }
 
-/// What the pool keeps with a live block. The three keys are 0 where it has no such thing.
+/// What the pool keeps with a live block. The keys are 0 where it has no such thing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Block {
     pub requested: u64,
-    pub tag: u32,
+    pub tag: u16,
+    pub source: u16,
     pub tensor: u32,
     pub sharing: u32,
     pub owner: OwnerId,

@@ -20,6 +20,8 @@ pub enum Null {
     Ignored,
     /// The pool's own context's, for a thread that has been vetted.
     AtHome,
+    /// The same for every thread.
+    Always,
     /// The program has several contexts that use the pool, so each call asks.
     Asked,
     /// The pool's context was reset.

@@ -13,6 +13,10 @@ use crate::error::{Error, Result};
 /// The streams and contexts that use one pool. A default stream is its home context's.
 pub trait Streams: Send {
     fn home(&self) -> Arc<dyn Context>;
+    /// Whether no thread can ever have another.
+    fn has_one_context(&self) -> bool {
+        false
+    }
     /// `Nobody` for a stream whose capture has failed, or that a capture keeps from being asked.
     fn identify(&self, stream: Stream) -> Result<Identity>;
     /// Makes the capture on `stream` known, and gives its graph. Nothing if it has failed.

@@ -6,6 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::Order;
 use super::driver::{Graph, Stream};
+use super::identity::Identity;
 use super::lane::LaneKind;
 use crate::error::Result;
 use crate::fence::LaneId;
@@ -53,6 +54,17 @@ impl Order {
 
     pub fn is_live_graph(&self, id: LaneId) -> bool {
         matches!(&self.lanes[id.index()].kind, LaneKind::Graph(life) if !life.is_gone())
+    }
+
+    /// The number of the capture whose graph the lane is, while that lives.
+    pub fn live_capture(&self, id: LaneId) -> Option<u64> {
+        match self
+            .is_live_graph(id)
+            .then_some(self.lanes[id.index()].identity)?
+        {
+            Identity::Owner(owner) => self.owners.stream(owner).capture(),
+            identity => identity.capture(),
+        }
     }
 
     /// Parks the first listed lane, a graph's whose holes have no clean ends.

@@ -25,6 +25,7 @@ mod lane;
 mod legacy;
 #[cfg(test)]
 pub mod model;
+mod named;
 mod owners;
 mod progress;
 mod recent_frees;
@@ -44,6 +45,7 @@ use graphs::Parked;
 pub use identity::Identity;
 use lane::{Lane, LaneKind, Spares};
 use legacy::Legacy;
+pub use named::NamedStreams;
 use owners::Owners;
 pub use progress::{Progress, Wait, Waits};
 use returns::Returns;
@@ -145,6 +147,8 @@ impl Order {
         let mut order = Self {
             null: if memory.is_pinned {
                 Null::Asked
+            } else if streams.has_one_context() {
+                Null::Always
             } else {
                 Null::AtHome
             },
@@ -206,6 +210,7 @@ impl Order {
                 threads::is_recently_vetted().then_some(self.legacy.lane)
             }
             Null::Ignored => Some(LaneId::CLEAN),
+            Null::Always if stream == Stream::LEGACY => Some(self.legacy.lane),
             _ => self.attached.get(stream),
         }
     }

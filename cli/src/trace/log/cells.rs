@@ -1,8 +1,10 @@
 //! The cells of a log, as Weir and RMM write them and as spreadsheets write them back.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::fast::FixedState;
 
 use crate::words::quote;
 
@@ -10,6 +12,8 @@ pub enum Action {
     Allocate,
     Free,
     Failure,
+    Hold,
+    End,
 }
 
 pub fn action(cell: &[u8]) -> Result<Action> {
@@ -20,9 +24,13 @@ pub fn action(cell: &[u8]) -> Result<Action> {
         Ok(Action::Free)
     } else if is("allocate failure") {
         Ok(Action::Failure)
+    } else if is("hold") {
+        Ok(Action::Hold)
+    } else if is("end") {
+        Ok(Action::End)
     } else {
         bail!(
-            "Action is {}, not allocate, free or allocate failure",
+            "Action is {}, not allocate, free, allocate failure, hold or end",
             quote(cell)
         )
     }
@@ -35,6 +43,17 @@ pub fn pointer(cell: &[u8]) -> Result<u64> {
         _ => digits(cell, 16),
     }
     .with_context(|| format!("Pointer is {}, not a hexadecimal address", quote(cell)))
+}
+
+/// A handle only tells streams apart, so one that a spreadsheet took for a number will still do.
+pub fn stream(cell: &[u8]) -> u64 {
+    let is_zero = cell.iter().all(|byte| b"0.,".contains(byte));
+    let as_name = || FixedState::default().hash_one(cell) >> 1;
+    if is_zero {
+        0
+    } else {
+        pointer(cell).unwrap_or_else(|_| as_name())
+    }
 }
 
 /// Undoes what Weir does to a tag: an apostrophe keeps a spreadsheet from taking it for a formula,

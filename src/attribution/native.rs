@@ -1,0 +1,79 @@
+//! Which frames of a native stack are worth naming.
+
+use crate::os::frames::{Function, functions_at, object_at};
+
+/// The innermost is often the program's own wrapper, so its caller is named too.
+const FRAMES_SHOWN: usize = 2;
+
+/// These allocate on behalf of their callers.
+const OBJECTS: [&str; 9] = [
+    "libweir",
+    "libcuda",
+    "libc.so",
+    "libc-",
+    "libstdc++",
+    "librmm",
+    "libc10",
+    "libtorch",
+    "libffi",
+];
+const NAMES: [&str; 22] = [
+    "weir::",
+    "weir_pool_",
+    "weir_arena_",
+    "weir_device_",
+    "weir_dlpack_",
+    "std::",
+    "__gnu_cxx::",
+    "operator new",
+    "rmm::",
+    "thrust::",
+    "cub::",
+    "cuda::",
+    "cudaMalloc",
+    "__cudart",
+    "libcudart_",
+    "core::",
+    "alloc::",
+    "backtrace::",
+    "cudarc::",
+    "__rust",
+    "__libc_",
+    "_start",
+];
+const FOLDERS: [&str; 3] = ["/include/c++/", "/include/weir/", "/rustc/"];
+
+fn is_library(function: &Function) -> bool {
+    let name = function.name.trim_start_matches('<');
+    let is_there = |(path, _): &(String, u32)| FOLDERS.iter().any(|folder| path.contains(folder));
+    NAMES.iter().any(|start| name.starts_with(start))
+        || function.line.as_ref().is_some_and(is_there)
+}
+
+/// "load (model.c:55) called by main (main.c:12)". Without debug information the file and offset
+/// stand in for the line, as `addr2line` takes them.
+pub fn describe(stack: &[usize]) -> String {
+    let frames = stack.iter().flat_map(|&address| frames_at(address));
+    let frames: Vec<_> = frames.take(FRAMES_SHOWN).collect();
+    frames.join(" called by ")
+}
+
+fn frames_at(address: usize) -> Vec<String> {
+    let is_programs = |(name, _): &(String, usize)| !OBJECTS.iter().any(|o| name.starts_with(o));
+    let Some((object, offset)) = object_at(address).filter(is_programs) else {
+        return Vec::new();
+    };
+    let (functions, place) = (functions_at(address), format!("{object}+{offset:#x}"));
+    if functions.is_empty() {
+        return vec![place];
+    }
+    let describe = |function: &Function| match &function.line {
+        Some((path, line)) => {
+            let file = path.rsplit('/').next().unwrap_or(path);
+            format!("{} ({file}:{line})", function.name)
+        }
+        None => format!("{} ({place})", function.name),
+    };
+    let own = functions.iter().filter(|function| !is_library(function));
+    own.map(describe).collect()
+}

@@ -1,0 +1,85 @@
+//! The thread's return addresses, and their names.
+
+use std::ffi::{CStr, c_void};
+
+use super::lock::{Holdable, Lock};
+use super::process::{self, ForkSafe, Once};
+
+/// Enough to get past a container's layers in a build that inlines nothing.
+const DEPTH: usize = 32;
+
+/// Innermost first.
+pub fn return_addresses() -> Box<[usize]> {
+    let mut addresses = Vec::with_capacity(DEPTH);
+    // SAFETY: on Linux this is `_Unwind_Backtrace`, which any number of threads may call at once.
+    unsafe {
+        backtrace::trace_unsynchronized(|frame| {
+            addresses.push(frame.ip() as usize);
+            addresses.len() < DEPTH
+        });
+    }
+    addresses.into()
+}
+
+/// The name of the program or library that has `address`, and the offset there.
+pub fn object_at(address: usize) -> Option<(String, usize)> {
+    // SAFETY: zeroes are a valid `Dl_info`, `dladdr` takes any address, and its name is a C string.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let is_known = libc::dladdr(address as *const c_void, &mut info) != 0;
+        (is_known && !info.dli_fname.is_null()).then(|| {
+            let path = CStr::from_ptr(info.dli_fname).to_string_lossy();
+            let name = path.rsplit('/').next().unwrap_or_default();
+            (name.into(), address - info.dli_fbase as usize)
+        })
+    }
+}
+
+pub struct Function {
+    pub name: String,
+    /// With debug information: the file's path, and the line.
+    pub line: Option<(String, u32)>,
+}
+
+/// Keeps a fork from catching the symbol reader's own lock.
+static READING: Lock<()> = Lock::new(());
+
+struct Reader;
+
+impl ForkSafe for Reader {
+    fn locks(&self, visit: &mut dyn FnMut(&dyn Holdable)) {
+        visit(&READING);
+    }
+}
+
+/// The function that `address` returns to, after those that were inlined there. This reads files.
+pub fn functions_at(address: usize) -> Vec<Function> {
+    static ONCE: Once = Once::new();
+    extern "C" fn watch() {
+        process::watch_for_good(Reader);
+    }
+    ONCE.run(watch);
+    let (_reading, mut functions) = (READING.lock(), Vec::new());
+    backtrace::resolve(address as *mut c_void, |symbol| {
+        let path = symbol.filename().map(|path| path.display().to_string());
+        functions.extend(symbol.name().map(|name| Function {
+            name: demangled(&name),
+            line: path.zip(symbol.lineno()),
+        }));
+    });
+    functions
+}
+
+fn demangled(symbol: &backtrace::SymbolName) -> String {
+    let as_rust = format!("{symbol:#}");
+    let bare = cpp_demangle::DemangleOptions::new()
+        .no_params()
+        .no_return_type();
+    let as_cpp = (as_rust.starts_with("_Z")).then(|| {
+        cpp_demangle::Symbol::new(symbol.as_bytes())
+            .ok()?
+            .demangle_with_options(&bare)
+            .ok()
+    });
+    as_cpp.flatten().unwrap_or(as_rust)
+}
