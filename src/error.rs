@@ -11,6 +11,8 @@ pub enum Kind {
     WrongState,
     /// The driver or the system has no more memory or addresses to give.
     Refused,
+    /// Another member of a shared budget took the room first.
+    Outbid,
     /// With the driver's own error code.
     Driver(u32),
     Io,

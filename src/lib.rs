@@ -6,6 +6,7 @@
 mod attribution;
 mod backing;
 mod blocks;
+mod budget;
 #[allow(unsafe_code)]
 mod cuda;
 mod device_name;

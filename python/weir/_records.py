@@ -32,6 +32,7 @@ class Cause(enum.IntEnum):
     PROCESS_LIMIT = 2
     DEVICE_FULL = 3
     ADDRESS_SPACE = 4
+    SHARED_BUDGET = 5
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ use cudarc::driver::sys::{
     CUmemGenericAllocationHandle, CUresult, CUstream, CUuserObject,
 };
 
-use super::state;
+use super::{forwarder, state};
 use crate::error::{Error, Kind, Result};
 use crate::os::cancel;
 
@@ -145,6 +145,7 @@ functions! {
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetName(name: *mut c_char, length: c_int, device: CUdevice);
+    cuDeviceGetUuid_v2(uuid: *mut sys::CUuuid, device: CUdevice);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
     cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint as sys::CUdevice_attribute,
         device: CUdevice);
@@ -268,7 +269,7 @@ impl Driver {
                 "no CUDA driver ({why}); install NVIDIA's driver, or use the device \"host\""
             )));
         }
-        let driver = Self::resolve(library);
+        let driver = Self::resolve(forwarder::behind(library));
         driver.require(ESSENTIAL)?;
         state::driver_starting();
         // SAFETY: the flags must be 0.

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute};
+use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUuuid};
 
 use super::driver::{CONTEXT_IS_DESTROYED, Driver};
 use crate::device_name::{DeviceName, MAX_GPUS};
@@ -50,6 +50,28 @@ impl Gpu {
 
     pub fn ordinal(self) -> u32 {
         self.device as u32
+    }
+
+    /// As nvidia-smi writes it.
+    pub fn uuid(self) -> Result<String> {
+        let mut uuid = CUuuid { bytes: [0; 16] };
+        // SAFETY: a place for the result.
+        unsafe { self.driver.cuDeviceGetUuid_v2(&mut uuid, self.device) }?;
+        let hex: String = uuid.bytes.map(|byte| format!("{byte:02x}")).concat();
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &hex[group]);
+        Ok(format!("GPU-{}", groups.join("-")))
+    }
+
+    /// None unless the thread's context is on this GPU.
+    pub fn free_bytes_if_current(self) -> Result<Option<u64>> {
+        let (mut device, mut free, mut total) = (0, 0, 0);
+        // SAFETY: a place for the result.
+        if unsafe { self.driver.cuCtxGetDevice(&mut device) }.is_err() || device != self.device {
+            return Ok(None);
+        }
+        // SAFETY: places for the results.
+        unsafe { self.driver.cuMemGetInfo_v2(&mut free, &mut total) }?;
+        Ok(Some(free as u64))
     }
 
     pub fn name(self) -> Result<String> {

@@ -7,6 +7,7 @@ pub mod context;
 pub mod cupti;
 pub mod driver;
 pub mod event;
+pub mod forwarder;
 pub mod gpu;
 pub mod graph;
 pub mod pages;

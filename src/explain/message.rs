@@ -8,6 +8,7 @@ use super::verdict::{Refusal, Verdict};
 use crate::attribution::Source;
 use crate::device_name::DeviceName;
 use crate::limits::Cause;
+use crate::report::budget;
 use crate::text::{Bytes, printable};
 
 impl Refusal {
@@ -16,6 +17,7 @@ impl Refusal {
         let cause = match self.verdict.cause {
             Cause::PoolLimit => "pool_limit",
             Cause::ProcessLimit => "process_limit",
+            Cause::SharedBudget => "shared_budget",
             Cause::DeviceFull => "device_full",
             Cause::AddressSpace => "address_space",
         };
@@ -33,6 +35,9 @@ impl Refusal {
         let cause = match verdict.cause {
             Cause::PoolLimit => format!("its limit of {limit} is {short} too low"),
             Cause::ProcessLimit => format!("$WEIR_GPU_LIMIT, {limit}, is {short} too low"),
+            Cause::SharedBudget => {
+                format!("the budget of {limit} that it shares is {short} too low")
+            }
             Cause::DeviceFull => format!("the device is full, and {short} short"),
             Cause::AddressSpace => "no range of addresses that large can be reserved".into(),
         };
@@ -47,6 +52,12 @@ impl Refusal {
                 parts(self)
             ),
         ];
+        if !self.members.is_empty() {
+            lines.push(format!(
+                "Members of the budget: {}.",
+                budget::sentence(&self.members)
+            ));
+        }
         if !holders.is_empty() {
             lines.push(format!("Largest holders: {holders}."));
         }
@@ -131,6 +142,9 @@ impl Refusal {
                 ));
             }
             Cause::ProcessLimit => remedies.push(format!("raise $WEIR_GPU_LIMIT to {enough}")),
+            Cause::SharedBudget => remedies.push(format!(
+                "stop another member, or give all of them a budget of {enough}"
+            )),
             _ => {}
         }
         if verdict.allocated >= shortfall {

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use super::holders::Holders;
 use crate::extent::GRANULE;
 use crate::limits::{Cause, Room};
+use crate::report::budget;
 use crate::space::AfterWaiting;
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +60,8 @@ pub struct Refusal {
     pub(super) is_behind_capture: bool,
     pub(super) is_paged: bool,
     pub(super) holders: Holders,
+    /// Of the budget that the process is in, if any.
+    pub(super) members: Vec<budget::Holder>,
 }
 
 /// The best that a request could have had.
@@ -77,6 +80,10 @@ pub struct Shortfall {
 impl Refusal {
     pub fn verdict(&self) -> Verdict {
         self.verdict
+    }
+
+    pub fn name_members(&mut self, members: Vec<budget::Holder>) {
+        self.members = members;
     }
 
     /// Counts `bytes` of what seemed free as somebody else's.
@@ -135,6 +142,7 @@ impl Refusal {
             is_behind_capture: short.is_behind_capture,
             is_paged: after.is_paged,
             holders,
+            members: Vec::new(),
         }
     }
 }

@@ -5,6 +5,7 @@
 mod arenas;
 mod arguments;
 mod breakdown;
+mod budget;
 mod captures;
 mod dtype;
 mod guard;
@@ -26,6 +27,7 @@ mod types;
 
 pub use arenas::*;
 pub use breakdown::*;
+pub use budget::*;
 pub use captures::*;
 pub use dtype::*;
 pub use metrics::*;

@@ -20,6 +20,8 @@ pub const WEIR_OOM_POOL_LIMIT: weir_oom_cause = 1;
 pub const WEIR_OOM_PROCESS_LIMIT: weir_oom_cause = 2;
 pub const WEIR_OOM_DEVICE_FULL: weir_oom_cause = 3;
 pub const WEIR_OOM_ADDRESS_SPACE: weir_oom_cause = 4;
+/// The budget that the process shares with others.
+pub const WEIR_OOM_SHARED_BUDGET: weir_oom_cause = 5;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +64,7 @@ pub unsafe extern "C" fn weir_last_oom(oom: *mut weir_oom, oom_size: usize) -> w
             cause: match verdict.cause {
                 Cause::PoolLimit => WEIR_OOM_POOL_LIMIT,
                 Cause::ProcessLimit => WEIR_OOM_PROCESS_LIMIT,
+                Cause::SharedBudget => WEIR_OOM_SHARED_BUDGET,
                 Cause::DeviceFull => WEIR_OOM_DEVICE_FULL,
                 Cause::AddressSpace => WEIR_OOM_ADDRESS_SPACE,
             },

@@ -102,6 +102,9 @@ pub(super) unsafe fn tidy_with_pool(
 ///   backend=mapped|plain   CUDA virtual memory, or cuMemAlloc, which legacy IPC and libraries
 ///                  that cache memory registrations (RDMA, CUDA-aware MPI) need.
 ///                  Default: mapped, or plain where the driver cannot map.
+///   backend=counted   a "cuda" pool with no context, whose blocks are addresses without memory. They
+///                  stand for another allocator's, in limits, budgets, verdicts and logs. Allocate
+///                  before it does; free, and trim, after it has.
 ///   peers=on|off   let other GPUs' kernels reach the memory. Default: off, as cudaMallocAsync.
 ///   peers=copy     cudaMemcpy works between all GPUs: as peers=on if the memory is mapped, which
 ///                  by default it is only where all GPUs can be peers.

@@ -32,7 +32,7 @@ pub const WEIR_API_VERSION: u32 = 3;
 pub(super) fn status_of(kind: Kind) -> weir_status {
     match kind {
         Kind::InvalidArgument => WEIR_ERROR_INVALID_ARGUMENT,
-        Kind::OutOfMemory => WEIR_ERROR_OUT_OF_MEMORY,
+        Kind::OutOfMemory | Kind::Outbid => WEIR_ERROR_OUT_OF_MEMORY,
         Kind::NotFound => WEIR_ERROR_NOT_FOUND,
         Kind::Unavailable => WEIR_ERROR_UNAVAILABLE,
         Kind::WrongState => WEIR_ERROR_WRONG_STATE,

@@ -90,6 +90,7 @@ fn survey() -> System {
     let variables = [
         "WEIR_POOL_OPTIONS",
         "WEIR_GPU_LIMIT",
+        "WEIR_BUDGET",
         "WEIR_PROFILER_OPTIONS",
         "WEIR_LOG_DIR",
     ];

@@ -1,4 +1,4 @@
-//! How much more memory a pool may take, by each of the three things that can stop it.
+//! How much more memory a pool may take, by each of the four things that can stop it.
 
 use crate::extent::GRANULE;
 
@@ -9,6 +9,7 @@ const WASTE_DIVISOR: u64 = 24;
 pub enum Cause {
     PoolLimit,
     ProcessLimit,
+    SharedBudget,
     DeviceFull,
     AddressSpace,
 }
@@ -43,6 +44,7 @@ impl Allowance {
 pub struct Room {
     pub pool: Allowance,
     pub process: Allowance,
+    pub budget: Allowance,
     pub device: Allowance,
     /// What the process's other pools hold.
     pub sibling_bytes: u64,
@@ -69,7 +71,11 @@ impl Room {
 
     fn with_headroom(&self, headroom: u64) -> u64 {
         let device = self.device.room().saturating_sub(headroom);
-        device.min(self.pool.room()).min(self.process.room()) / GRANULE * GRANULE
+        device.min(self.pool.room()).min(self.shared_room()) / GRANULE * GRANULE
+    }
+
+    fn shared_room(&self) -> u64 {
+        self.process.room().min(self.budget.room())
     }
 
     /// New memory that is sure to be had, once the other pools have given back `from_siblings`.
@@ -80,18 +86,20 @@ impl Room {
             .device
             .room()
             .saturating_sub(margin / GRANULE * GRANULE);
-        (self.pool.room()).min(self.process.room().min(device) + from_siblings)
+        (self.pool.room()).min(self.shared_room().min(device) + from_siblings)
     }
 
     /// What the other pools would have to give up for `more` bytes.
     pub fn outside_shortfall(&self, more: u64) -> u64 {
         self.process
             .shortfall(more)
+            .max(self.budget.shortfall(more))
             .max(self.device.shortfall(more))
     }
 
     pub fn after_siblings_give(mut self, bytes: u64) -> Self {
         self.process.used = self.process.used.saturating_sub(bytes);
+        self.budget.used = self.budget.used.saturating_sub(bytes);
         self.device.used = self.device.used.saturating_sub(bytes);
         self
     }
@@ -99,9 +107,9 @@ impl Room {
     /// The allowance that is shortest of `more` bytes.
     pub fn tightest(&self, more: u64) -> Allowance {
         // Of equals `max_by_key` gives the last, and the pool's limit is the easiest to raise.
-        let all = [self.device, self.process, self.pool].into_iter();
+        let all = [self.device, self.budget, self.process, self.pool].into_iter();
         all.max_by_key(|allowance| allowance.shortfall(more))
-            .expect("three")
+            .expect("four")
     }
 
     /// The most that the pool could ever hold.
@@ -109,6 +117,7 @@ impl Room {
         self.pool
             .limit
             .min(self.process.limit)
+            .min(self.budget.limit)
             .min(self.device.limit)
     }
 

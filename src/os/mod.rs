@@ -8,6 +8,7 @@ pub mod memcheck;
 pub mod pages;
 pub mod poison;
 pub mod process;
+pub mod range_locks;
 #[cfg(test)]
 pub mod schedule;
 pub mod system;

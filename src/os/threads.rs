@@ -74,3 +74,16 @@ pub fn mark_vetted() {
         is_vetted();
     }
 }
+
+/// Starts a thread of Weir's own, which takes none of the program's signals.
+pub fn spawn_unsignalled(name: &str, run: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    // SAFETY: zeroes are a valid set, and each call gets valid ones. A thread inherits the mask.
+    unsafe {
+        let (mut all, mut old): (libc::sigset_t, libc::sigset_t) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut old);
+        let spawned = std::thread::Builder::new().name(name.into()).spawn(run);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
+        spawned.map(drop)
+    }
+}

@@ -38,6 +38,8 @@ pub struct Attempt {
     pub is_drained: Option<bool>,
     pub has_synchronized: bool,
     pub has_fenced_late: bool,
+    /// How often the other members of the budget have given what it lacked.
+    pub gifts: u32,
     pub ceiling: Ceiling,
 }
 
@@ -111,9 +113,10 @@ impl Attempt {
     /// Turns a refusal of `bytes` into something to learn from, for as long as there is more to
     /// try. Any other error ends the request.
     pub fn classify(&self, error: Error, bytes: u64) -> Result<Growth> {
-        match error.kind() == Kind::Refused && self.ceiling.is_worth_asking_again() {
-            true => Ok(Growth::Refused(bytes)),
-            false => Err(error),
+        match error.kind() {
+            Kind::Refused if self.ceiling.is_worth_asking_again() => Ok(Growth::Refused(bytes)),
+            Kind::Outbid => Ok(Growth::Again),
+            _ => Err(error),
         }
     }
 }

@@ -29,6 +29,8 @@ const MAX_CAPACITY: u64 = 1 << 46;
 pub enum Backend {
     Mapped,
     Plain,
+    /// Addresses without memory, which count against the GPU's limits.
+    Counted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,8 @@ pub struct Config {
     pub has_streams: bool,
     /// `$WEIR_GPU_LIMIT`, on the devices that it covers.
     pub process_limit: Option<Size>,
+    /// `$WEIR_BUDGET`, likewise.
+    pub budget: Option<(PathBuf, Size)>,
     pub log_folder: Option<PathBuf>,
 }
 
@@ -83,10 +87,12 @@ impl Config {
             capacity: 1 << 40,
             has_streams: false,
             process_limit: None,
+            budget: None,
             log_folder: log_folder.map(PathBuf::from),
         };
         if let DeviceName::Cuda(_) = device {
             config.process_limit = gpu_limit()?;
+            config.budget = options::from_environment("WEIR_BUDGET", budget)?;
             options::from_environment("WEIR_POOL_OPTIONS", |text| config.apply(device, text))?;
         }
         config.apply(device, text)?;
@@ -138,6 +144,7 @@ impl fmt::Display for Config {
         match self.backend {
             Some(Backend::Mapped) => f.write_str("backend=mapped,")?,
             Some(Backend::Plain) => f.write_str("backend=plain,")?,
+            Some(Backend::Counted) => f.write_str("backend=counted,")?,
             None => {}
         }
         if self.stays_on_stream {
@@ -155,6 +162,16 @@ impl fmt::Display for Config {
             peers => options::on_off(peers == Peers::On),
         };
         write!(f, "headroom={},peers={peers},wait={wait}", self.headroom)
+    }
+}
+
+fn budget(text: &str) -> Result<(PathBuf, Size)> {
+    match text.rsplit_once(':').filter(|(path, _)| !path.is_empty()) {
+        Some((path, size)) => Ok((path.into(), options::size(size.trim())?)),
+        None => Err(Error::invalid(format_args!(
+            "{} is refused; give a file and a size, as in /run/user/1000/gpu:20GiB",
+            quoted(text)
+        ))),
     }
 }
 
@@ -180,6 +197,7 @@ fn backend(device: DeviceName, value: &str) -> Result<Backend> {
     match device {
         DeviceName::Host => options::choice(value, &both[..1]),
         DeviceName::Pinned(_) => options::choice(value, &both[1..]),
+        DeviceName::Cuda(_) if value.eq_ignore_ascii_case("counted") => Ok(Backend::Counted),
         _ => options::choice(value, &both),
     }
 }

@@ -8,9 +8,12 @@ use super::Pool;
 use super::books::Books;
 use super::config::{Backend, Config, Peers};
 use super::devices::{REGISTRIES, registries};
+use super::sharing::join_budget;
 use crate::attribution::Sampler;
 use crate::backing::{Backing, VirtualCard};
+use crate::budget;
 use crate::cuda::context::Context;
+use crate::cuda::forwarder;
 use crate::cuda::gpu::Gpu;
 use crate::cuda::pages::GpuPages;
 use crate::cuda::segments::{GpuSegments, PinnedSegments};
@@ -53,6 +56,16 @@ impl Pool {
     pub fn create(device_name: DeviceName, options: &str) -> Result<Arc<Self>> {
         let config = Config::read(device_name, options)?;
         let gpu = device_name.gpu().map(Gpu::open).transpose()?;
+        if let Some((gpu, (path, size))) = gpu.zip(config.budget.as_ref())
+            && !forwarder::counts_our_memory()
+        {
+            let bytes = size.of(gpu.total_bytes()?);
+            join_budget(device_name, path, bytes).map_err(|error| error.at("$WEIR_BUDGET"))?;
+        }
+        if let Some(gpu) = gpu.filter(|_| config.backend == Some(Backend::Counted)) {
+            let site = Site::new(device_name, gpu.total_bytes()?, None);
+            return Self::assemble(site, Backing::pages(VirtualCard), &config);
+        }
         let context = gpu.map(Context::primary).transpose()?;
         if context.is_some() {
             // A new pool is what follows a reset, and the old ones' warm paths cannot notice it.
@@ -133,7 +146,11 @@ impl Pool {
         };
         let gpu = site.context.as_ref().map(|context| context.gpu());
         let is_unified = gpu.map_or(Ok(false), Gpu::is_integrated)?;
-        let first_capacity = device_bytes.min(limit).min(process_limit);
+        let first_capacity = device_bytes
+            .min(limit)
+            .min(process_limit)
+            .min(budget::of(device).bytes());
+        let is_counted = config.backend == Some(Backend::Counted);
         let books = Books {
             space: Space::new(
                 order,
@@ -162,8 +179,13 @@ impl Pool {
             device_text: CString::new(device.to_string()).expect("no NUL"),
             device_bytes,
             is_unified,
-            first_capacity,
-            headroom: config.headroom.of(device_bytes),
+            // With the smallest pages and nothing taken ahead, it counts what the driver would.
+            first_capacity: if is_counted { GRANULE } else { first_capacity },
+            headroom: if is_counted {
+                0
+            } else {
+                config.headroom.of(device_bytes)
+            },
             wait: config.wait,
         });
         if let Some(pages) = pool.backing.as_pages()
@@ -173,7 +195,7 @@ impl Pool {
                 "no addresses can be reserved on {device}"
             )));
         }
-        if pool.context.is_none() {
+        if device.gpu().is_none() {
             process::watch(Arc::downgrade(&pool) as _);
         }
         pool.registry.join(&pool, process_limit);
@@ -198,7 +220,11 @@ fn try_within_limits(
     let _gate = registry.gate();
     let [limit, process_limit] = config.limits(device_bytes);
     let room = (process_limit.min(registry.process_limit())).saturating_sub(registry.held());
-    pages.proven(room.min(limit) >= GRANULE)
+    let budget = budget::of(device);
+    let has_room = room.min(limit) >= GRANULE && budget.paying(GRANULE, || Ok(())).is_ok();
+    let proven = pages.proven(has_room);
+    budget.give_back(u64::from(has_room) * GRANULE);
+    proven
 }
 
 impl ForkSafe for Pool {

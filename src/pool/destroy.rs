@@ -112,7 +112,9 @@ impl Pool {
         books.meter.write_off();
         let reserved = books.meter.reserved();
         self.count_returned(&mut books, reserved);
-        drop((books, gate));
+        drop(books);
+        self.budget().give_back(reserved);
+        drop(gate);
         self.registry.leave(self);
         self.registry.forget(self);
         Ok(())

@@ -142,7 +142,13 @@ impl Pool {
     }
 
     fn take_step(&self, pages: &PageBacking, step: Step) -> Result<()> {
-        let made = pages.take(step)?;
+        let made = match step {
+            Step::Create(_) => self.budget().paying(step.size(), || pages.take(step))?,
+            _ => pages.take(step)?,
+        };
+        if let Step::Release { size, .. } = step {
+            self.budget().give_back(size);
+        }
         let mut books = self.books.lock();
         match step {
             Step::Create(_) => self.count_taken(&mut books, step.size()),

@@ -31,6 +31,7 @@ mod room;
 #[cfg(test)]
 mod schedules;
 mod segments;
+mod sharing;
 mod sources;
 mod waiting;
 
@@ -48,6 +49,7 @@ pub use destroy::{destroy, reap};
 pub use devices::{all_figures, device_stats, find_block, registries};
 pub use handler::Handler;
 pub use request::Wishes;
+pub use sharing::join_budget;
 
 use crate::backing::Backing;
 use crate::cuda::context::Context;
@@ -87,7 +89,7 @@ impl Pool {
     /// Whether this is a GPU pool in a forked child, where not even its lock may be touched.
     #[inline(always)]
     pub fn is_inherited(&self) -> bool {
-        state::inherited_driver() && self.context.is_some()
+        state::inherited_driver() && self.title.device.gpu().is_some()
     }
 
     #[inline(always)]

@@ -51,6 +51,9 @@ impl Pool {
         let mut result = Ok(());
         for (segment, zone) in chosen {
             result = result.and_then(|()| segments.free(segment.start));
+            if result.is_ok() {
+                self.budget().give_back(segment.size());
+            }
             let mut books = self.books.lock();
             match result {
                 Ok(()) => self.count_returned(&mut books, segment.size()),

@@ -15,10 +15,13 @@ use crate::cuda::graph;
 use crate::error::{Error, Kind, Result};
 use crate::explain::Refusal;
 use crate::journal::Action;
+use crate::limits::Cause;
 use crate::os::cancel;
 use crate::os::poison::{Locked, StillLocked};
 use crate::registry::Gate;
 use crate::space::{Stream, Terms, User, Wait};
+
+const MOST_GIFTS: u32 = 16;
 
 /// How a request differs from the pool's defaults.
 #[derive(Clone, Copy, Default)]
@@ -202,7 +205,16 @@ impl Pool {
                     attempt.has_shed_outgrown = true;
                     self.shed_outgrown(request, bytes)?;
                 }
+                // What others gave may have gone to a third, and they may have more.
+                Next::Fail(refusal)
+                    if refusal.verdict().cause == Cause::SharedBudget
+                        && attempt.gifts < MOST_GIFTS
+                        && self.ask_members(request, refusal.verdict().shortfall) =>
+                {
+                    attempt.gifts += 1;
+                }
                 Next::Fail(mut refusal) => {
+                    refusal.name_members(self.budget().holders());
                     if self.title.device.is_in_host_memory() {
                         refusal.share_with(*host_use.get_or_insert_with(|| self.host_use()));
                     }

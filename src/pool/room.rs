@@ -2,9 +2,11 @@
 
 use super::Pool;
 use super::books::Books;
+use super::sharing::start_answering;
+use crate::cuda::gpu::Gpu;
 use crate::device_name::DeviceName;
 use crate::error::Result;
-use crate::limits::{Allowance, Cause, Ceiling, Room, free_on_unified_memory};
+use crate::limits::{Allowance, Cause, Ceiling, Room, UNLIMITED, free_on_unified_memory};
 use crate::os::host_memory::{HostMemory, resident_bytes};
 
 impl Pool {
@@ -27,14 +29,26 @@ impl Pool {
                 }
                 figures => figures,
             },
+            (DeviceName::Cuda(ordinal), None) => {
+                let free = Gpu::open(ordinal)?.free_bytes_if_current()?;
+                (
+                    free.unwrap_or(self.device_bytes.saturating_sub(held)),
+                    self.device_bytes,
+                )
+            }
             _ => (self.device_bytes.saturating_sub(held), self.device_bytes),
         };
         let used = total.saturating_sub(ceiling.believe(free, held));
+        let budget = self.budget().allowance()?;
+        if budget.limit != UNLIMITED {
+            start_answering(self.title.device)?;
+        }
         let books = self.books.lock();
         let own = books.meter.reserved();
         Ok(Room {
             pool: Allowance::new(Cause::PoolLimit, books.limit.in_force(), own),
             process: Allowance::new(Cause::ProcessLimit, self.registry.process_limit(), held),
+            budget,
             device: Allowance::new(Cause::DeviceFull, total, used),
             sibling_bytes: held.saturating_sub(own),
             headroom: self.headroom,
@@ -60,7 +74,7 @@ impl Pool {
     /// The most that the pool could ever hold.
     pub(super) fn capacity(&self, books: &Books) -> u64 {
         let limit = books.limit.in_force().min(self.registry.process_limit());
-        limit.min(self.device_bytes)
+        limit.min(self.budget().bytes()).min(self.device_bytes)
     }
 
     pub(super) fn count_taken(&self, books: &mut Books, bytes: u64) {

@@ -80,7 +80,7 @@ impl Pool {
         if is_bloated && outgrown >= usage.reserved / 4 && outgrown > 0 && shed == 0 {
             return Ok(Growth::Outgrown(outgrown));
         }
-        let segment = match segments.allocate(size) {
+        let segment = match self.budget().paying(size, || segments.allocate(size)) {
             Ok(segment) => segment,
             // Without the margin it may yet work.
             Err(error) => return attempt.classify(error, size.min(needed + GRANULE)),

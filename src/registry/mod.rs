@@ -205,13 +205,17 @@ impl<M: Member> Registry<M> {
         self.members.lock().open.len()
     }
 
-    /// The pools besides `pool`, the destroyed ones first.
-    pub fn others(&self, pool: &M) -> Vec<Arc<M>> {
+    /// The usable pools, the destroyed ones first.
+    pub fn all(&self) -> Vec<Arc<M>> {
         let members = self.members.lock();
         let all = members.lingering.iter().chain(&members.open);
-        all.filter(|other| !std::ptr::eq(&***other, pool) && other.is_usable())
-            .cloned()
-            .collect()
+        all.filter(|pool| pool.is_usable()).cloned().collect()
+    }
+
+    pub fn others(&self, pool: &M) -> Vec<Arc<M>> {
+        let mut all = self.all();
+        all.retain(|other| !std::ptr::eq(&**other, pool));
+        all
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reports: pure functions from snapshots to text.
 
+pub mod budget;
 pub mod chrome_trace;
 pub mod json;
 mod names;
