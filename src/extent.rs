@@ -92,3 +92,64 @@ pub fn runs(mut extents: Vec<Extent>) -> Vec<Extent> {
     });
     extents
 }
+
+/// A set of addresses, as runs that neither overlap nor touch: each end, by its start.
+#[derive(Clone, Default)]
+pub struct Runs(std::collections::BTreeMap<u64, u64>);
+
+impl Runs {
+    /// Those that overlap or touch `extent`, from the highest down.
+    fn near(&self, extent: Extent) -> impl Iterator<Item = Extent> {
+        let below = self.0.range(..=extent.end).rev();
+        let below = below.map(|(&start, &end)| Extent { start, end });
+        below.take_while(move |run| run.end >= extent.start)
+    }
+
+    /// From the highest down.
+    pub fn within(&self, extent: Extent) -> Vec<Extent> {
+        let parts = self.near(extent).map(|run| run.overlap(extent));
+        parts.filter(|part| !part.is_empty()).collect()
+    }
+
+    /// The least extent that has all of `extent` that is not in the set.
+    pub fn hull_of_gaps(&self, extent: Extent) -> Extent {
+        let parts = self.within(extent);
+        let start = parts
+            .last()
+            .filter(|part| part.start == extent.start)
+            .map_or(extent.start, |part| part.end);
+        let end = parts
+            .first()
+            .filter(|part| part.end == extent.end)
+            .map_or(extent.end, |part| part.start);
+        if start < end {
+            Extent { start, end }
+        } else {
+            Extent::EMPTY
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Extent> {
+        self.0.iter().map(|(&start, &end)| Extent { start, end })
+    }
+
+    /// Says how many bytes are new.
+    pub fn add(&mut self, extent: Extent) -> u64 {
+        let (mut whole, mut known) = (extent, 0);
+        for run in Vec::from_iter(self.near(extent)) {
+            self.0.remove(&run.start);
+            (whole, known) = (whole.hull(run), known + run.size());
+        }
+        self.0.insert(whole.start, whole.end);
+        whole.size() - known
+    }
+
+    pub fn remove(&mut self, extent: Extent) {
+        for run in Vec::from_iter(self.near(extent)) {
+            self.0.remove(&run.start);
+            let ends = [(run.start, extent.start), (extent.end, run.end)];
+            self.0
+                .extend(ends.into_iter().filter(|(start, end)| start < end));
+        }
+    }
+}

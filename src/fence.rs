@@ -48,5 +48,13 @@ impl OwnerId {
 }
 
 /// Memory that graphs share, by its place in its pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ArenaId(pub u32);
+
+/// The stream on which a block was made, whatever its rule of reuse. 0 is the NULL stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Maker(pub u32);
+
+/// The memory of a tag that is set apart, by its place in its pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WardId(pub u32);

@@ -1,12 +1,13 @@
 //! Reserving ranges of addresses, and taking the steps of a plan.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::holdings::{Extents, Handles};
 use crate::error::Result;
 use crate::extent::{Extent, GRANULE};
 use crate::os::lock::Lock;
-use crate::source::PageSource;
+use crate::source::{PageSource, Saved};
 use crate::space::{Step, Zone};
 
 /// Addresses reserved for each byte that a pool may hold. Holes cost addresses and no memory.
@@ -98,6 +99,23 @@ impl PageBacking {
         Ok(Some(range))
     }
 
+    pub fn reserve_exactly(&self, size: u64) -> Result<Option<Extent>> {
+        let start = (size <= Zone::Large.largest_range()).then(|| self.source.reserve(size));
+        let range = start
+            .transpose()?
+            .flatten()
+            .map(|start| Extent::at(start, size));
+        Ok(range.inspect(|&range| self.holdings.lock().ranges.add(range)))
+    }
+
+    pub fn save(&self, runs: &[Extent]) -> Result<Option<Arc<dyn Saved>>> {
+        if runs.is_empty() {
+            Ok(None)
+        } else {
+            self.source.save(runs)
+        }
+    }
+
     pub fn unreserve(&self, range: Extent) -> Result<()> {
         self.source.unreserve(range)?;
         self.holdings.lock().ranges.remove_within(range);
@@ -109,8 +127,8 @@ impl PageBacking {
         match step {
             Step::Unmap(run) => self.unmap(run)?,
             Step::Release { handle, .. } => self.release(handle)?,
-            Step::Create(at) => {
-                let handle = self.source.create(at.size())?;
+            Step::Create(_) | Step::Spare(_) => {
+                let handle = self.source.create(step.size())?;
                 self.holdings.lock().pages.add(handle);
                 return Ok(Some(handle));
             }

@@ -1,10 +1,11 @@
 //! Addresses without memory.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::error::Result;
 use crate::extent::Extent;
-use crate::source::{PageSource, SegmentSource};
+use crate::source::{PageSource, Saved, SegmentSource};
 
 /// Above every real pointer, so that none is mistaken for one, and a dereference faults.
 const FIRST_ADDRESS: u64 = 1 << 48;
@@ -29,6 +30,10 @@ impl SegmentSource for VirtualCard {
 }
 
 impl PageSource for VirtualCard {
+    fn save(&self, _: &[Extent]) -> Result<Option<Arc<dyn Saved>>> {
+        Ok(None)
+    }
+
     fn can_alias(&self) -> bool {
         true
     }

@@ -15,6 +15,7 @@ use crate::attribution::{Source, Sources};
 use crate::dtype::Shape;
 use crate::fence::Fence;
 use crate::space::{Block, Fences, Stream, User};
+use crate::stats::Stats;
 
 #[derive(Default)]
 pub struct Blocks {
@@ -82,6 +83,7 @@ impl Blocks {
             tensor: label.tensor.map_or(0, add_tensor),
             owner: user.owner,
             sharing: user.graph.map_or(0, add_graph),
+            ..Block::default()
         }
     }
 
@@ -123,6 +125,11 @@ impl Blocks {
         let tag = self.tags.intern(label.tag);
         self.tags.count_oom(tag);
         tag
+    }
+
+    /// For bytes that come or go while their block lives.
+    pub fn recount(&mut self, block: Block, change: impl Fn(&mut Stats)) {
+        self.tags.charge(block.tag, change);
     }
 
     pub fn reset_peaks(&mut self) {

@@ -156,7 +156,7 @@ impl Tags {
     }
 
     #[inline(always)]
-    fn charge(&mut self, mut tag: u16, change: impl Fn(&mut Stats)) {
+    pub(super) fn charge(&mut self, mut tag: u16, change: impl Fn(&mut Stats)) {
         let mut second = 0;
         while tag != 0 {
             let entry = &mut self.all[tag as usize];

@@ -167,6 +167,7 @@ functions! {
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
     cuStreamGetGreenCtx(stream: CUstream, green: *mut sys::CUgreenCtx);
     cuStreamQuery(stream: CUstream);
+    cuStreamSynchronize(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     cuStreamIsCapturing(stream: CUstream, status: *mut c_uint as *mut sys::CUstreamCaptureStatus);
     cuStreamGetCaptureInfo_v2(stream: CUstream,
@@ -190,6 +191,8 @@ functions! {
     cuMemFree_v2(address: CUdeviceptr);
     cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);
     cuMemFreeHost(address: *mut c_void);
+    cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
+    cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
     cuPointerGetAttribute(value: *mut c_void, attribute: c_uint as sys::CUpointer_attribute,
         address: CUdeviceptr);
     cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const CUmemAllocationProp,

@@ -11,6 +11,7 @@ pub mod forwarder;
 pub mod gpu;
 pub mod graph;
 pub mod pages;
+mod saved;
 pub mod segments;
 pub mod state;
 pub mod stream;

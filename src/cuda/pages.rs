@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::driver::{Driver, is_declined};
 use super::gpu::Gpu;
+use super::saved::PinnedCopy;
 use super::trial::{self, Outcome};
 use crate::error::{Error, Result};
 use crate::extent::{Extent, GRANULE};
 use crate::os::system;
-use crate::source::PageSource;
+use crate::source::{PageSource, Saved};
 
 const FUNCTIONS: &[&str] = &[
     "cuMemGetAllocationGranularity",
@@ -142,6 +143,10 @@ impl GpuPages {
 }
 
 impl PageSource for GpuPages {
+    fn save(&self, runs: &[Extent]) -> Result<Option<Arc<dyn Saved>>> {
+        Ok(Some(Arc::new(PinnedCopy::of(runs, &self.context)?)))
+    }
+
     fn can_alias(&self) -> bool {
         true
     }

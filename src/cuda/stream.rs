@@ -28,6 +28,7 @@ impl Stream {
     pub const PER_THREAD: Self = Self(2);
     pub const ANY: Self = Self(usize::MAX);
     pub const OWN: Self = Self(usize::MAX - 1);
+    pub const IDLE: Self = Self(usize::MAX - 2);
     /// The two default streams of the thread's context, where that is not the pool's.
     const CURRENT_LEGACY: Self = Self(1);
     const CURRENT_PER_THREAD: Self = Self(3);
@@ -36,6 +37,12 @@ impl Stream {
     #[inline]
     pub fn from_handle(handle: usize) -> Self {
         Self(if handle == 1 { 0 } else { handle })
+    }
+
+    /// `OWN` or `IDLE`.
+    #[inline(always)]
+    pub fn is_for_frees(self) -> bool {
+        self.0.wrapping_sub(Self::IDLE.0) < 2
     }
 
     pub fn handle(self) -> usize {

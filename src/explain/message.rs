@@ -52,6 +52,18 @@ impl Refusal {
                 parts(self)
             ),
         ];
+        if self.guaranteed > 0 && verdict.cause != Cause::PoolLimit {
+            lines.push(format!(
+                "Of the other pools' memory, {} is idle but guaranteed to them by min=.",
+                Bytes(self.guaranteed)
+            ));
+        }
+        if self.asleep > 0 {
+            lines.push(format!(
+                "Blocks of {} are asleep, and hold no memory.",
+                Bytes(self.asleep)
+            ));
+        }
         if !self.members.is_empty() {
             lines.push(format!(
                 "Members of the budget: {}.",
@@ -120,7 +132,14 @@ impl Refusal {
             (notable(verdict.stranded), stranded),
         ];
         if cause != Cause::PoolLimit {
-            culprits.push((verdict.sibling, "free blocks of this process's other pools"));
+            culprits.push((
+                self.guaranteed,
+                "lower the min= of this process's other pools",
+            ));
+            culprits.push((
+                verdict.sibling.saturating_sub(self.guaranteed),
+                "free blocks of this process's other pools",
+            ));
         }
         // The host overcommits, so there what others use refuses no request.
         if cause == Cause::DeviceFull && !device.is_in_host_memory() {

@@ -62,6 +62,9 @@ pub struct Refusal {
     pub(super) holders: Holders,
     /// Of the budget that the process is in, if any.
     pub(super) members: Vec<budget::Holder>,
+    pub(super) asleep: u64,
+    /// Idle in other pools, which keep it as their `min=`.
+    pub(super) guaranteed: u64,
 }
 
 /// The best that a request could have had.
@@ -84,6 +87,11 @@ impl Refusal {
 
     pub fn name_members(&mut self, members: Vec<budget::Holder>) {
         self.members = members;
+    }
+
+    /// Memory that no live block has now, but that is spoken for.
+    pub fn note_absent(&mut self, asleep: u64, guaranteed: u64) {
+        (self.asleep, self.guaranteed) = (asleep, guaranteed);
     }
 
     /// Counts `bytes` of what seemed free as somebody else's.
@@ -143,6 +151,8 @@ impl Refusal {
             is_paged: after.is_paged,
             holders,
             members: Vec::new(),
+            asleep: 0,
+            guaranteed: 0,
         }
     }
 }

@@ -34,7 +34,12 @@ pub(super) unsafe fn with_pool(
 ) -> weir_status {
     let _deferred = cancel::defer();
     // SAFETY: the contract above.
-    unsafe { with_hot_pool(handle, call) }
+    unsafe {
+        with_hot_pool(handle, |pool| {
+            pool.make_postponed_frees();
+            call(pool)
+        })
+    }
 }
 
 /// `with_pool`, for calls that defer cancellation only where they may block.
@@ -97,6 +102,8 @@ pub(super) unsafe fn tidy_with_pool(
 /// but from 1 to 100 it is refused, since MXNet's users mean a percentage.
 ///   name=TEXT      labels the pool in messages and reports.
 ///   limit=SIZE     the most that this pool may hold from the device. Default: none.
+///   min=SIZE       taken at creation, or that fails. No trim, other pool or budget takes it
+///                  away; only sleep does, until the wake. Default: none.
 ///   headroom=SIZE  leave this much of a GPU free for other libraries, by reusing idle memory
 ///                  rather than growing. It never fails a request. Default: 1%.
 ///   backend=mapped|plain   CUDA virtual memory, or cuMemAlloc, which legacy IPC and libraries
@@ -246,7 +253,8 @@ pub(super) fn unusual_size(bytes: usize) -> Result<()> {
     }
 }
 
-/// Blocks are 512-byte aligned (256 in a "host" pool), and their pages never change. 0 bytes gives
+/// Blocks are 512-byte aligned (256 in a "host" pool), and their pages never change
+/// while they are awake. 0 bytes gives
 /// NULL and WEIR_OK.
 ///
 /// Order, as for cudaMallocAsync: work that follows the call on `stream` may use the block, and
@@ -462,7 +470,12 @@ pub unsafe extern "C" fn weir_pool_detach_stream(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_pool_trim(pool: *mut weir_pool, keep_bytes: usize) -> weir_status {
     // SAFETY: the caller passes a live pool, or NULL.
-    unsafe { tidy_with_pool(pool, |pool| pool.trim(keep_bytes as u64)) }
+    unsafe {
+        tidy_with_pool(pool, |pool| {
+            pool.trim(keep_bytes as u64)?;
+            pool.report_postponed_error()
+        })
+    }
 }
 
 /// Trims to fit. If live blocks need more, fails with WRONG_STATE. SIZE_MAX lifts the limit.

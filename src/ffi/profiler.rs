@@ -160,7 +160,7 @@ pub unsafe extern "C" fn weir_profiler_begin(
             && !state::inherited_driver()
             && !(name.is_null()
                 || span.is_null()
-                || matches!(stream_of(stream), Stream::ANY | Stream::OWN))
+                || matches!(stream_of(stream), Stream::ANY | Stream::OWN | Stream::IDLE))
         {
             span.write(Handle::NONE.0);
             return WEIR_OK;

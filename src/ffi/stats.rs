@@ -16,7 +16,7 @@ use crate::stats::Stats;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct weir_stats {
-    /// The sum of the live blocks, as requested.
+    /// The sum of the live blocks, as requested. A buffer counts for what is committed.
     pub allocated_bytes: u64,
     pub peak_allocated_bytes: u64,
     /// Held from the device.
@@ -28,6 +28,8 @@ pub struct weir_stats {
     pub alloc_count: u64,
     pub free_count: u64,
     pub oom_count: u64,
+    /// The live blocks that sleep. They are not among `allocated_bytes`.
+    pub asleep_bytes: u64,
 }
 
 /// # Safety
@@ -47,6 +49,7 @@ unsafe fn write_stats(
         alloc_count: stats.counts.allocs,
         free_count: stats.counts.frees,
         oom_count: stats.counts.ooms,
+        asleep_bytes: stats.asleep,
     };
     // SAFETY: the contract above.
     unsafe { write_struct(&stats, out, size, "stats") }

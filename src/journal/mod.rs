@@ -20,7 +20,7 @@ pub use rows::{Action, Row};
 pub use writing::{flush, write_due};
 
 use crate::error::{Error, Kind, Result};
-use crate::extent::ALIGNMENT;
+use crate::extent::{ALIGNMENT, Extent};
 use crate::os::{cancel, memcheck};
 
 /// Exit handlers that run after Weir's may still free blocks, and nobody will flush for them.
@@ -114,6 +114,12 @@ impl Journal {
         }
     }
 
+    pub fn note_committed(&self, extent: Extent) {
+        if self.memcheck {
+            memcheck::allow(extent);
+        }
+    }
+
     /// Adds to the notes of the next row.
     pub fn remark(&mut self, notes: &str) {
         self.log.iter_mut().for_each(|log| log.remark(notes));
@@ -145,6 +151,7 @@ impl Journal {
     pub fn note(&mut self, row: &Row, present: Present) {
         match row.action {
             Action::Allocate if self.memcheck => memcheck::allocated(row.start, row.bytes),
+            Action::Wake if self.memcheck => memcheck::allow(Extent::at(row.start, row.bytes)),
             Action::Free if self.memcheck => memcheck::freed(row.start),
             _ => {}
         }

@@ -39,5 +39,6 @@ impl<'a> Present<'a> {
             keepers,
             ..Row::default()
         }))
+        .filter(move |row| !self.space.sleeps_at(row.start))
     }
 }

@@ -20,6 +20,10 @@ pub enum Action {
     Hold,
     /// A graph or an arena has let go of its memory.
     End,
+    /// A buffer has another size.
+    Resize,
+    Sleep,
+    Wake,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,6 +110,9 @@ impl Rows {
             Action::Free => row.extend_from_slice(b"free,0x"),
             Action::Failure => row.extend_from_slice(b"allocate failure,0x"),
             Action::Hold => row.extend_from_slice(b"hold,0x"),
+            Action::Resize => row.extend_from_slice(b"resize,0x"),
+            Action::Sleep => row.extend_from_slice(b"sleep,0x"),
+            Action::Wake => row.extend_from_slice(b"wake,0x"),
             Action::End => row.extend_from_slice(b"end,0x"),
         }
         push_hex(row, start);

@@ -15,6 +15,8 @@ pub const UNLIMITED: u64 = u64::MAX;
 pub struct Limit {
     in_force: u64,
     settled: u64,
+    /// What nobody may take from it.
+    minimum: u64,
 }
 
 impl Limit {
@@ -22,7 +24,20 @@ impl Limit {
         Self {
             in_force: bytes,
             settled: bytes,
+            minimum: 0,
         }
+    }
+
+    pub fn minimum(&self) -> u64 {
+        self.minimum
+    }
+
+    pub fn set_minimum(&mut self, bytes: u64) {
+        self.minimum = bytes;
+    }
+
+    pub fn set(&mut self, bytes: u64) {
+        (self.in_force, self.settled) = (bytes, bytes);
     }
 
     /// What growth is held to.
@@ -38,7 +53,7 @@ impl Limit {
     /// Makes `bytes` the limit, unless the pool holds more.
     pub fn try_settle(&mut self, bytes: u64, held: u64) -> bool {
         if held <= bytes {
-            *self = Self::new(bytes);
+            self.set(bytes);
         }
         held <= bytes
     }

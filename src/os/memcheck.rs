@@ -6,6 +6,7 @@ use crate::extent::Extent;
 const MALLOCLIKE_BLOCK: u64 = 0x1301;
 const FREELIKE_BLOCK: u64 = 0x1302;
 const MAKE_MEM_NOACCESS: u64 = u64::from_be_bytes(*b"\0\0\0\0MC\0\0");
+const MAKE_MEM_DEFINED: u64 = MAKE_MEM_NOACCESS + 2;
 const GET_VBITS: u64 = MAKE_MEM_NOACCESS + 8;
 
 /// Gives 0 unless Valgrind runs the program, with a tool that knows the request.
@@ -40,6 +41,11 @@ pub fn is_running() -> bool {
 
 pub fn forbid(extent: Extent) {
     request(MAKE_MEM_NOACCESS, extent.start, extent.size(), 0);
+}
+
+/// For memory that comes and goes under a live block, which memcheck cannot follow.
+pub fn allow(extent: Extent) {
+    request(MAKE_MEM_DEFINED, extent.start, extent.size(), 0);
 }
 
 pub fn allocated(start: u64, bytes: u64) {

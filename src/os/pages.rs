@@ -3,13 +3,14 @@
 
 use std::ffi::c_void;
 use std::io;
+use std::sync::Arc;
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, PROT_NONE};
 
 use super::memcheck;
 use crate::error::{Error, Kind, Result};
 use crate::extent::{Extent, GRANULE};
-use crate::source::PageSource;
+use crate::source::{PageSource, Saved, parts_of};
 
 /// Small blocks get one granule at a time, and may touch little of it.
 const LEAST_HUGE: u64 = 2 * GRANULE;
@@ -36,7 +37,45 @@ unsafe fn map_inaccessible(start: u64, size: u64, flags: i32) -> *mut c_void {
 
 pub struct HostPages;
 
+struct HostCopy {
+    runs: Vec<Extent>,
+    bytes: Vec<u8>,
+}
+
+impl Saved for HostCopy {
+    fn restore(&self, runs: &[Extent]) -> Result<()> {
+        for (part, offset) in parts_of(&self.runs, runs) {
+            let bytes = &self.bytes[offset as usize..][..part.size() as usize];
+            memcheck::allow(part);
+            // SAFETY: the part is mapped, and is the sleeping blocks', which nothing may touch.
+            unsafe {
+                (part.start as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+            };
+        }
+        Ok(())
+    }
+}
+
 impl PageSource for HostPages {
+    fn save(&self, runs: &[Extent]) -> Result<Option<Arc<dyn Saved>>> {
+        let (mut bytes, size) = (
+            Vec::<u8>::new(),
+            runs.iter().map(|run| run.size() as usize).sum(),
+        );
+        (bytes.try_reserve_exact(size)).map_err(|error| Error::new(Kind::Refused, error))?;
+        for &run in runs {
+            memcheck::allow(run);
+            // SAFETY: anonymous memory that is mapped, and that nothing writes meanwhile.
+            bytes.extend_from_slice(unsafe {
+                std::slice::from_raw_parts(run.start as _, run.size() as usize)
+            });
+        }
+        Ok(Some(Arc::new(HostCopy {
+            runs: runs.into(),
+            bytes,
+        })))
+    }
+
     fn can_alias(&self) -> bool {
         false
     }

@@ -46,6 +46,14 @@ impl<T> Poisonable<T> {
         StillLocked(self, self.lock_sound()).go_on()
     }
 
+    pub fn try_lock(&self) -> Option<Locked<'_, T>> {
+        let guard = self.lock.try_lock()?;
+        if self.is_poisoned() {
+            refuse();
+        }
+        Some(StillLocked(self, guard).go_on())
+    }
+
     /// Lets other threads have the lock, in the middle of a long job.
     pub fn take_turns<'a>(&'a self, locked: Locked<'a, T>) -> Locked<'a, T> {
         drop(locked);

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Pool;
-use super::attempt::Request;
+use super::attempt::{Request, Target};
 use super::devices::REGISTRIES;
 use super::request::Wishes;
 use crate::blocks::Label;
 use crate::error::{Error, Result};
 use crate::extent::Extent;
 use crate::fence::ArenaId;
-use crate::space::{Identity, Stream, User};
+use crate::space::{Stream, User};
 
 /// Its address is its handle. The pool cannot be destroyed before it.
 pub struct Arena {
@@ -60,7 +60,8 @@ impl Arena {
 
     pub fn alloc(&self, bytes: u64, stream: Stream, wishes: Wishes, label: &Label) -> Result<u64> {
         let mut books = self.pool.books.lock();
-        let user = books.space.arena_user(self.id, stream, wishes.terms)?;
+        let id = books.space.twin_for(self.id, label.tag);
+        let user = books.space.arena_user(id, stream, wishes.terms)?;
         (self.pool).alloc_for(books, user, (bytes, stream), wishes, label)
     }
 
@@ -77,11 +78,9 @@ impl Arena {
             )));
         };
         let user = User {
-            identity: Identity::Nobody,
             owner,
-            is_capturing: false,
-            graph: None,
             arena: Some(self.id),
+            ..User::NOBODY
         };
         let (stream, label, wait) = (Stream::ANY, *label, Duration::ZERO);
         books.serve(
@@ -92,6 +91,7 @@ impl Arena {
                 stream,
                 label,
                 source: None,
+                target: Target::Block,
                 user,
                 wait,
             },

@@ -7,10 +7,24 @@ use crate::attribution::Source;
 use crate::blocks::Label;
 use crate::error::{Error, Kind, Result};
 use crate::explain::{Holders, Refusal};
+use crate::extent::Extent;
+use crate::fence::WardId;
 use crate::limits::Ceiling;
-use crate::space::{AfterWaiting, Stream, User};
+use crate::space::{AfterWaiting, Stream, User, Wait};
+
+/// What the memory is for.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Block,
+    /// These granules of the buffer at this address.
+    Commit(u64, Extent),
+    Wake(&'a [WardId]),
+    /// The pool's `min=`.
+    Minimum,
+}
 
 pub struct Request<'a> {
+    pub target: Target<'a>,
     pub bytes: u64,
     /// With rounding.
     pub size: u64,
@@ -58,6 +72,8 @@ pub enum Growth {
     Outgrown(u64),
     /// The device-wide fence might free these bytes, and so leave the headroom alone.
     Unsynchronized(u64),
+    /// Pages are where they are wanted, but other work has to be waited for.
+    Occupied(Wait),
     Short(Shortage),
 }
 
@@ -72,6 +88,7 @@ pub struct Shortage {
 /// What a request does next, with no lock held.
 pub enum Next {
     Return(u64),
+    TryAgain,
     Wait,
     /// Fence the legacy stream, in every pool of the device.
     FenceLate,

@@ -1,13 +1,17 @@
 //! What is under a pool's lock, and the steps that involve several of its parts.
 
+use std::sync::Arc;
+
 use super::attempt::Request;
 use super::handler::Handlers;
+use crate::Map;
 use crate::attribution::Sampler;
 use crate::blocks::Blocks;
 use crate::error::Result;
-use crate::fence::OwnerId;
+use crate::fence::{OwnerId, WardId};
 use crate::journal::{Action, Journal, LogFile, Present, Row};
 use crate::limits::Limit;
+use crate::source::Saved;
 use crate::space::{Block, Claim, Keepers, Space, Stream, Terms, Usage, User};
 use crate::stats::Meter;
 
@@ -19,6 +23,8 @@ pub(super) struct Books {
     pub journal: Journal,
     pub sampler: Sampler,
     pub handlers: Handlers,
+    /// The contents of the wards that sleep.
+    pub saved: Map<WardId, Arc<dyn Saved>>,
 }
 
 impl Books {
@@ -51,6 +57,7 @@ impl Books {
         terms: Terms,
     ) -> Option<u64> {
         self.is_unobserved(bytes).then_some(())?;
+        self.space.ward_of(tag).is_none().then_some(())?;
         let tag = self.blocks.known_tag(tag)?;
         let start = self.space.try_take::<true>((bytes, tag), stream, terms)?;
         self.count_alloc(bytes, self.space.order().is_owned(terms));
@@ -59,9 +66,9 @@ impl Books {
     }
 
     #[inline(always)]
-    pub fn try_alloc_for(&mut self, user: User, bytes: u64) -> Option<u64> {
+    pub fn try_alloc_for(&mut self, user: User, bytes: u64, stream: Stream) -> Option<u64> {
         self.is_unobserved(bytes).then_some(())?;
-        let start = self.space.try_take_for(user, bytes)?;
+        let start = self.space.try_take_for(user, bytes, stream)?;
         self.count_alloc(bytes, user.owner != OwnerId::NONE);
         Some(start)
     }
@@ -89,7 +96,7 @@ impl Books {
     }
 
     #[inline(always)]
-    pub fn count_free(&mut self, bytes: u64, has_owner: bool) {
+    fn count_free(&mut self, bytes: u64, has_owner: bool) {
         self.meter.count_free(bytes);
         if has_owner {
             (self.meter.breakdown).count_free(bytes);
@@ -113,7 +120,7 @@ impl Books {
     pub fn serve(&mut self, claim: Claim, request: &Request) -> u64 {
         let source = request.source.as_ref();
         let block = (self.blocks).add(request.bytes, request.label, source, request.user);
-        let start = self.space.commit(claim, block);
+        let start = self.space.commit(claim, block, request.stream);
         self.count_alloc(request.bytes, block.owner != OwnerId::NONE);
         if self.journal.is_listening() {
             self.note_request(Action::Allocate, start, block.tag, request);
@@ -153,6 +160,30 @@ impl Books {
         self.journal.note(&row, Present { space, blocks });
     }
 
+    /// For a live block whose memory has come or gone.
+    pub fn note_change(&mut self, action: Action, start: u64, block: Block, keepers: Keepers) {
+        let present = Present {
+            space: &self.space,
+            blocks: &self.blocks,
+        };
+        if self.journal.is_listening() {
+            self.journal.note(
+                &Row {
+                    action,
+                    ..present.row(start, block, keepers)
+                },
+                present,
+            );
+        }
+    }
+
+    /// For bytes that come or go while their block lives.
+    pub fn recount(&mut self, block: Block, allocated: i64, asleep: i64) {
+        self.meter.recount(allocated, asleep);
+        self.blocks
+            .recount(block, |stats| stats.recount(allocated, asleep));
+    }
+
     #[inline]
     pub fn usage(&self) -> Usage {
         Usage {
@@ -160,6 +191,11 @@ impl Books {
             live: self.meter.stats().allocated.now,
             most_live: self.meter.most_live(),
         }
+    }
+
+    /// The most that other pools and processes could have of it.
+    pub fn beyond_minimum(&self) -> u64 {
+        self.meter.reserved().saturating_sub(self.limit.minimum())
     }
 
     pub fn start_log(&mut self, file: Option<LogFile>) {

@@ -46,6 +46,7 @@ impl Pool {
 
     /// Does the bulk of a recovery for `user` that would otherwise be long.
     pub(super) fn lock_for_recovery(&self, user: Identity) -> Result<Locked<'_, Books>> {
+        self.make_postponed_frees();
         let mut books = self.books.lock();
         let mut turns = books.space.begin_long_recovery(user)?;
         while turns > 0 && books.space.recover_some(user) {

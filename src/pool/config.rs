@@ -11,9 +11,9 @@ use crate::limits::UNLIMITED;
 use crate::options::{self, Size};
 use crate::text::{cut, quoted};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "name", "limit", "headroom", "backend", "peers", "reuse", "wait", "capacity", "export",
-    "sources", "streams",
+    "sources", "streams", "min",
 ];
 const COVERAGES: [(&str, Coverage); 3] = [
     ("some", Coverage::Some),
@@ -45,6 +45,7 @@ pub enum Peers {
 pub struct Config {
     pub name: Option<String>,
     pub limit: Option<Size>,
+    pub minimum: Option<Size>,
     pub headroom: Size,
     /// None: mapped where that works.
     pub backend: Option<Backend>,
@@ -77,6 +78,7 @@ impl Config {
         let mut config = Self {
             name: None,
             limit: None,
+            minimum: None,
             headroom: Size::percent(is_card.into()),
             backend: None,
             peers: Peers::Off,
@@ -109,6 +111,7 @@ impl Config {
             match key {
                 "name" => self.name = Some(name(value)?),
                 "limit" => self.limit = Some(options::size(value)?),
+                "min" => self.minimum = Some(options::size(value)?),
                 "headroom" => self.headroom = options::size(value)?,
                 "backend" => self.backend = Some(backend(device, value)?),
                 "peers" => self.peers = peers(value)?,
@@ -140,6 +143,9 @@ impl fmt::Display for Config {
         }
         if let Some(limit) = self.limit {
             write!(f, "limit={limit},")?;
+        }
+        if let Some(minimum) = self.minimum {
+            write!(f, "min={minimum},")?;
         }
         match self.backend {
             Some(Backend::Mapped) => f.write_str("backend=mapped,")?,

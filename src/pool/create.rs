@@ -163,10 +163,12 @@ impl Pool {
             limit: Limit::new(limit),
             journal: Journal::new(is_host, limit != UNLIMITED),
             sampler: Sampler::new(config.sources),
+            saved: Default::default(),
             handlers: Default::default(),
         };
         let pool = Arc::new(Self {
             books: Poisonable::new(books),
+            postponed: Default::default(),
             backing,
             registry: registries().of(device),
             context: site.context,
@@ -199,6 +201,12 @@ impl Pool {
             process::watch(Arc::downgrade(&pool) as _);
         }
         pool.registry.join(&pool, process_limit);
+        if let Some(minimum) = config.minimum.filter(|_| !is_counted)
+            && let Err(error) = pool.take_minimum(minimum.of(device_bytes))
+        {
+            pool.abandon();
+            return Err(error.at("min="));
+        }
         if let Some(folder) = &config.log_folder
             && let Err(error) = pool.log_to_folder(folder)
         {
@@ -230,6 +238,7 @@ fn try_within_limits(
 impl ForkSafe for Pool {
     fn locks(&self, visit: &mut dyn FnMut(&dyn Holdable)) {
         visit(self.books.holdable());
+        visit(self.postponed.holdable());
     }
 
     fn forked(&self) {

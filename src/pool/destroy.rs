@@ -65,7 +65,10 @@ impl Pool {
         if !self.is_usable() {
             return self.salvage();
         }
+        self.make_postponed_frees();
         self.check_unused()?;
+        self.end_wards();
+        self.books.lock().limit.set_minimum(0);
         self.flush_log();
         let emptied = self
             .trim_as_is(0)
@@ -106,6 +109,8 @@ impl Pool {
             }
         }
         self.close_log();
+        let saved = std::mem::take(&mut self.books.lock_anyway().saved);
+        drop(saved);
         let gate = self.registry.gate();
         self.backing.return_all().or_else(unless_fatal)?;
         let mut books = self.books.lock_anyway();
@@ -123,7 +128,10 @@ impl Pool {
     fn check_unused(&self) -> Result<()> {
         let books = self.books.lock();
         let stats = books.meter.stats();
-        let (blocks, bytes) = (stats.counts.live_blocks(), stats.allocated.now);
+        let (blocks, bytes) = (
+            stats.counts.live_blocks(),
+            stats.allocated.now + stats.asleep,
+        );
         if blocks > 0 {
             let (books, moment, _) = self.take_moment(books);
             return Err(Error::wrong_state(format_args!(
@@ -150,6 +158,7 @@ impl Pool {
     /// Takes the pool out of use, whatever it still holds.
     pub(super) fn abandon(self: &Arc<Self>) {
         self.close_log();
+        self.books.lock().limit.set_minimum(0);
         if self.registry.leave(self) {
             self.try_to_vanish();
             RESTING_AT.store(RESTLESS, SeqCst);

@@ -11,8 +11,8 @@ impl Pool {
     /// Each rule of reuse has warm code of its own, so that neither pays for the other's branches.
     #[inline(always)]
     pub fn free(&self, address: u64, stream: Stream) -> Result<()> {
-        if stream == Stream::OWN {
-            return self.free_to_owner(address);
+        if stream.is_for_frees() {
+            return self.free_to_owner(address, stream);
         }
         let warm = (self.books).try_first(
             #[inline(always)]
@@ -32,7 +32,10 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn free_to_owner(&self, address: u64) -> Result<()> {
+    fn free_to_owner(&self, address: u64, stream: Stream) -> Result<()> {
+        if stream == Stream::IDLE {
+            return self.free_unused(address);
+        }
         let warm = (self.books).try_first(
             #[inline(always)]
             |books| books.try_free::<true>(address, Stream::OWN),
@@ -40,24 +43,49 @@ impl Pool {
         warm.or_else(|books| self.free_in_full(books.go_on(), address, Stream::OWN))
     }
 
-    /// Everything that can fail comes first, so that a failed free leaves the block live.
-    #[inline(never)]
-    fn free_in_full(&self, mut locked: Locked<Books>, address: u64, stream: Stream) -> Result<()> {
-        let books = &mut *locked;
+    /// Everything that can fail comes first, so that a failed free leaves the block live. On
+    /// `Stream::IDLE` it calls no driver.
+    #[inline(always)]
+    pub(super) fn end_hold(&self, books: &mut Books, address: u64, stream: Stream) -> Result<()> {
         let live = self.live(books, address)?;
-        let (space, blocks, block) = (&mut books.space, &mut books.blocks, live.block);
+        let (space, blocks, mut block) = (&mut books.space, &mut books.blocks, live.block);
+        let (stream, is_asleep) = (space.freeing_stream(block, stream), space.is_asleep(live));
         let free = space.begin_free(live, stream, blocks.graph(block))?;
         if blocks.has_more_holders(block) {
             blocks.drop_holder(block, free.fences, |fence| space.order().has_passed(fence));
-        } else {
-            let keepers = (books.journal.is_listening()).then(|| space.keepers_behind(free.fences));
-            space.finish_free(free, blocks.other_uses(block))?;
-            blocks.remove(block);
-            books.count_free(block.requested, block.owner != OwnerId::NONE);
-            if let Some(keepers) = keepers {
-                books.note_free(address, block, stream, keepers);
-            }
+            return Ok(());
         }
+        let keepers = (books.journal.is_listening()).then(|| space.keepers_behind(free.fences));
+        let other_uses = blocks.other_uses(block);
+        space.finish_free(
+            free,
+            other_uses.map(|uses| {
+                if stream == Stream::IDLE {
+                    Default::default()
+                } else {
+                    uses
+                }
+            }),
+        )?;
+        if { block.owner } != OwnerId::NONE {
+            books.meter.breakdown.count_free(block.requested);
+        }
+        if is_asleep {
+            books.recount(block, 0, -(block.requested as i64));
+            block.requested = 0;
+        }
+        books.blocks.remove(block);
+        books.meter.count_free(block.requested);
+        if let Some(keepers) = keepers {
+            books.note_free(address, block, stream, keepers);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn free_in_full(&self, mut locked: Locked<Books>, address: u64, stream: Stream) -> Result<()> {
+        let books = &mut *locked;
+        self.end_hold(books, address, stream)?;
         books.space.forget_finished_streams();
         let live = books.meter.stats().allocated.now;
         let repays = books.space.is_headroom_due() && books.space.tries_to_repay(live);
@@ -92,7 +120,7 @@ impl Pool {
     }
 
     #[inline]
-    fn live(&self, books: &Books, address: u64) -> Result<Live> {
+    pub(super) fn live(&self, books: &Books, address: u64) -> Result<Live> {
         (books.space.live(address)).ok_or_else(|| self.not_a_block(books, address))
     }
 

@@ -23,16 +23,26 @@ impl Pool {
     ) -> Result<Growth> {
         let (size, user) = (request.size, request.user);
         let mut books = self.lock_to_grow(request, room)?;
-        let supply = Supply {
-            room: room.easy(),
-            easy_room: room.easy(),
-            page_size: room.page_size(size),
-            largest_page: u64::MAX,
-            overhang: room.overhang(size),
-            can_alias: pages.can_alias(),
-        };
+        let supply = easy_supply(room, size, pages);
         let usage = (!attempt.lacks_addresses).then(|| books.usage());
-        let placement = match books.space.place(size, user, supply, room.hard(), usage)? {
+        let mut placing = Placing::Lacks(None);
+        if is_within_minimum(&books, size) {
+            placing = (books.space).place(
+                size,
+                user,
+                Supply {
+                    room: 0,
+                    easy_room: 0,
+                    ..supply
+                },
+                0,
+                None,
+            )?;
+        }
+        if let Placing::Lacks(_) = placing {
+            placing = books.space.place(size, user, supply, room.hard(), usage)?;
+        }
+        let placement = match placing {
             Placing::Found(placement) => placement,
             Placing::Lacks(lack) => {
                 let whole = size.next_multiple_of(GRANULE);
@@ -79,14 +89,7 @@ impl Pool {
         let (mut books, carried_out) = self.carry_out(gate, books, pages, &placement.plan);
         if let Err((error, step)) = carried_out {
             books.space.undo_claim(pending);
-            if let Step::Grant(_) = step {
-                // The host and Windows find out only here whether there is memory. Kept, the new
-                // pages would pass for memory that has been given.
-                let plan = (books.space).plan_release(books.meter.reserved().saturating_sub(held));
-                let (_books, released) = self.carry_out(gate, books, pages, &plan);
-                released.map_err(|(error, _)| error)?;
-            }
-            return attempt.classify(error, step.size());
+            return self.after_failed_plan((gate, books, pages), held, (error, step), attempt);
         }
         if uneasy > 0 {
             books.space.note_headroom_taken();
@@ -96,6 +99,25 @@ impl Pool {
             .finish_claim(pending, request.stream, user.identity);
         books.recount_zones();
         Ok(Growth::Served(books.serve(claim, request)))
+    }
+
+    /// The pool `held` so much before the plan.
+    pub(super) fn after_failed_plan<'a>(
+        &'a self,
+        (gate, books, pages): (&Gate, Locked<'a, Books>, &PageBacking),
+        held: u64,
+        (error, step): (Error, Step),
+        attempt: &Attempt,
+    ) -> Result<Growth> {
+        if let Step::Grant(_) = step {
+            // The host and Windows find out only here whether there is memory. Kept, the new
+            // pages would pass for memory that has been given.
+            let plan =
+                (books.space).plan_release(books.meter.reserved().saturating_sub(held), u64::MAX);
+            let (_books, released) = self.carry_out(gate, books, pages, &plan);
+            released.map_err(|(error, _)| error)?;
+        }
+        attempt.classify(error, step.size())
     }
 
     /// False if not even `size` addresses are to be had.
@@ -141,9 +163,11 @@ impl Pool {
         (books, result)
     }
 
-    fn take_step(&self, pages: &PageBacking, step: Step) -> Result<()> {
+    pub(super) fn take_step(&self, pages: &PageBacking, step: Step) -> Result<()> {
         let made = match step {
-            Step::Create(_) => self.budget().paying(step.size(), || pages.take(step))?,
+            Step::Create(_) | Step::Spare(_) => {
+                self.budget().paying(step.size(), || pages.take(step))?
+            }
             _ => pages.take(step)?,
         };
         if let Step::Release { size, .. } = step {
@@ -151,7 +175,7 @@ impl Pool {
         }
         let mut books = self.books.lock();
         match step {
-            Step::Create(_) => self.count_taken(&mut books, step.size()),
+            Step::Create(_) | Step::Spare(_) => self.count_taken(&mut books, step.size()),
             Step::Release { .. } => self.count_returned(&mut books, step.size()),
             _ => {}
         }
@@ -186,6 +210,22 @@ impl Pool {
         let details = Some((after, Holders::of(&inventory)));
         Ok(Growth::Short(Shortage { lack, details }))
     }
+}
+
+pub fn easy_supply(room: &Room, size: u64, pages: &PageBacking) -> Supply {
+    Supply {
+        room: room.easy(),
+        easy_room: room.easy(),
+        page_size: room.page_size(size),
+        largest_page: u64::MAX,
+        overhang: room.overhang(size),
+        can_alias: pages.can_alias(),
+    }
+}
+
+/// Then the pages that the pool was made with serve before new ones.
+pub fn is_within_minimum(books: &Books, size: u64) -> bool {
+    books.usage().live.saturating_add(size) <= books.limit.minimum()
 }
 
 /// A pool at its limit waits often, so the usual case is told without counting all blocks.

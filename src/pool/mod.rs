@@ -13,17 +13,20 @@
 mod arenas;
 mod attempt;
 mod books;
+mod buffers;
 mod census;
 mod config;
 mod create;
 mod destroy;
 mod devices;
+mod filling;
 mod frees;
 mod graphs;
 mod grow;
 mod handler;
 mod headroom;
 mod log;
+mod minimum;
 mod query;
 mod release;
 mod request;
@@ -32,7 +35,9 @@ mod room;
 mod schedules;
 mod segments;
 mod sharing;
+mod sleep;
 mod sources;
+mod unused;
 mod waiting;
 
 use std::ffi::CString;
@@ -62,6 +67,7 @@ use crate::space::Stream;
 
 pub struct Pool {
     books: Poisonable<Books>,
+    postponed: unused::Postponed,
     backing: Backing,
     registry: &'static Registry<Self>,
     context: Option<Arc<Context>>,

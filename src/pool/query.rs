@@ -92,9 +92,9 @@ impl Pool {
         let _gate = self.registry.gate();
         let room = self.room(Ceiling::default())?;
         let siblings = self.siblings();
-        let theirs = siblings
-            .iter()
-            .filter_map(|sibling| sibling.contain(Self::usable_bytes));
+        let theirs = siblings.iter().filter_map(|sibling| {
+            sibling.contain(|pool| Ok(pool.usable_bytes()?.min(pool.books.lock().beyond_minimum())))
+        });
         let theirs = theirs.sum::<Result<u64>>()?;
         let own = self.usable_bytes()?;
 

@@ -5,7 +5,6 @@ use super::books::Books;
 use crate::backing::{Backing, PageBacking, SegmentBacking};
 use crate::cuda::graph;
 use crate::error::{Error, Result};
-use crate::limits::Limit;
 use crate::os::poison::Locked;
 use crate::registry::Gate;
 use crate::space::{Identity, Wait};
@@ -15,15 +14,30 @@ impl Pool {
     /// Returns at least `bytes` to the device, or else all that can go without waiting. Says how
     /// much it was. The gate may have been open in between.
     pub(super) fn give_back(&self, gate: Gate, bytes: u64) -> Result<(Gate, u64)> {
+        let minimum = self.books.lock().limit.minimum();
+        self.give_back_within(gate, bytes, minimum)
+    }
+
+    /// The same, but it goes on holding `kept`.
+    pub(super) fn give_back_within(
+        &self,
+        gate: Gate,
+        bytes: u64,
+        kept: u64,
+    ) -> Result<(Gate, u64)> {
         if bytes == 0 {
             return Ok((gate, 0));
         }
         let mut books = self.lock_for_recovery(Identity::Nobody)?;
         books.space.recover_idle()?;
+        let most = books.meter.reserved().saturating_sub(kept);
         match &self.backing {
-            Backing::Segments(segments) => self.free_segments(gate, books, segments, bytes),
+            Backing::Segments(segments) => self.free_segments(gate, books, segments, (bytes, most)),
             Backing::Pages(pages) => {
-                let (before, plan) = (books.meter.reserved(), books.space.plan_release(bytes));
+                let (before, plan) = (
+                    books.meter.reserved(),
+                    books.space.plan_release(bytes, most),
+                );
                 let (books, result) = self.carry_out(&gate, books, pages, &plan);
                 result.map_err(|(error, _)| error)?;
                 Ok((gate, before - books.meter.reserved()))
@@ -37,9 +51,9 @@ impl Pool {
         gate: Gate,
         mut books: Locked<Books>,
         segments: &SegmentBacking,
-        bytes: u64,
+        (bytes, most): (u64, u64),
     ) -> Result<(Gate, u64)> {
-        let chosen = books.space.take_idle_segments(bytes);
+        let chosen = books.space.take_idle_segments(bytes, most);
         drop(books);
         let total = chosen.iter().map(|(segment, _)| segment.size()).sum();
         if total == 0 {
@@ -88,7 +102,8 @@ impl Pool {
             let idle = sibling.contain(|pool| {
                 let mut books = pool.lock_for_recovery(Identity::Nobody)?;
                 books.space.note_outside_want();
-                (books.space.recover_idle()).map(|()| books.space.movable_bytes())
+                (books.space.recover_idle())
+                    .map(|()| books.space.movable_bytes().min(books.beyond_minimum()))
             });
             bytes += idle.unwrap_or(Ok(0))?;
         }
@@ -115,6 +130,7 @@ impl Pool {
     }
 
     pub fn trim(&self, keep: u64) -> Result<()> {
+        let keep = keep.max(self.books.lock().limit.minimum());
         loop {
             let ends = graph::ends();
             self.trim_as_is(keep)?;
@@ -171,7 +187,7 @@ impl Pool {
     /// `set_limit`, but the pool may hold more than it for as long as its blocks do.
     pub fn limit_growth(&self, limit: u64) -> Result<()> {
         let gate = self.registry.gate();
-        self.books.lock().limit = Limit::new(limit);
+        self.books.lock().limit.set(limit);
         drop(gate);
         self.note_setting();
         let is_over = self.books.lock().meter.reserved() > limit;
@@ -183,6 +199,14 @@ impl Pool {
     }
 
     fn trim_to_limit(&self, limit: u64) -> Result<()> {
+        let minimum = self.books.lock().limit.minimum();
+        if limit < minimum {
+            return Err(Error::wrong_state(format_args!(
+                "{self} has min={}, so it cannot be limited to {}",
+                Bytes(minimum),
+                Bytes(limit)
+            )));
+        }
         let too_low = |needed| {
             Error::wrong_state(format_args!(
                 "{self} cannot be limited to {}: its live blocks, and what graphs hold, take up \

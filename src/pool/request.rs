@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Pool;
-use super::attempt::{Attempt, Growth, Next, Request};
+use super::attempt::{Attempt, Growth, Next, Request, Target};
 use super::books::Books;
 use super::config::DEFAULT_WAIT;
 use super::destroy::reap;
@@ -109,9 +109,9 @@ impl Pool {
         wishes: Wishes,
         label: &Label,
     ) -> Result<u64> {
-        let user = books.space.user(stream, wishes.terms)?;
+        let user = books.space.user(stream, wishes.terms, label.tag)?;
         if label.is_empty()
-            && let Some(start) = books.try_alloc_for(user, bytes)
+            && let Some(start) = books.try_alloc_for(user, bytes, stream)
         {
             return Ok(start);
         }
@@ -133,6 +133,7 @@ impl Pool {
             (source, books) = (Some(self.look_at_caller()), self.books.lock());
         }
         let mut request = Request {
+            target: Target::Block,
             bytes,
             size: books.space.aligned(bytes + books.journal.red_zone()),
             stream,
@@ -163,6 +164,30 @@ impl Pool {
         start
     }
 
+    /// Gets `bytes` of memory for addresses that are settled already.
+    pub(super) fn obtain(
+        &self,
+        target: Target,
+        bytes: u64,
+        tag: &[u8],
+        (stream, user): (Stream, User),
+    ) -> Result<()> {
+        let is_on = self.books.lock().sampler.is_on();
+        let request = Request {
+            target,
+            bytes,
+            size: bytes,
+            stream,
+            label: Label { tag, tensor: None },
+            source: is_on.then(|| self.look_at_caller()),
+            user,
+            wait: self.wait.unwrap_or(DEFAULT_WAIT),
+        };
+        let obtained = self.alloc_or_explain(&request);
+        self.write_log();
+        obtained.map(drop)
+    }
+
     #[cold]
     fn alloc_or_explain(&self, request: &Request) -> Result<u64> {
         let _deferred = cancel::defer();
@@ -170,8 +195,13 @@ impl Pool {
         let (mut attempt, mut rescue) = (Attempt::new(request), Rescue::new());
         let (mut host_use, mut was_short) = (None, false);
         loop {
-            let next = self.next(request, &mut attempt)?;
-            if !matches!(next, Next::Return(_)) && !std::mem::replace(&mut was_short, true) {
+            let next = match self.make_postponed_frees() {
+                true => Next::TryAgain,
+                false => self.next(request, &mut attempt)?,
+            };
+            if !matches!(next, Next::Return(_) | Next::TryAgain)
+                && !std::mem::replace(&mut was_short, true)
+            {
                 self.books.lock().meter.breakdown.shortages += 1;
             }
             match next {
@@ -179,6 +209,7 @@ impl Pool {
                     attempt.has_awaited_graphs = true;
                     self.await_graphs(request, &mut attempt)?;
                 }
+                Next::TryAgain => {}
                 Next::Return(start) => return Ok(start),
                 Next::Wait => self.wait_for_progress(request, &mut attempt)?,
                 Next::FenceLate => {
@@ -215,6 +246,7 @@ impl Pool {
                 }
                 Next::Fail(mut refusal) => {
                     refusal.name_members(self.budget().holders());
+                    refusal.note_absent(self.stats().0.asleep, self.siblings_guarantees());
                     if self.title.device.is_in_host_memory() {
                         refusal.share_with(*host_use.get_or_insert_with(|| self.host_use()));
                     }
@@ -228,13 +260,16 @@ impl Pool {
             }
             let mut books = self.books.lock();
             let (user, usage) = (request.user, books.usage());
-            if let Some(claim) = books.space.claim_recovered(request.size, user, usage)? {
+            if let Target::Block = request.target
+                && let Some(claim) = books.space.claim_recovered(request.size, user, usage)?
+            {
                 return Ok(books.serve(claim, request));
             }
         }
     }
 
     fn fail(&self, request: &Request, refusal: &Refusal) -> Error {
+        self.keep_minimum(&self.registry.gate());
         // The handler's own requests may have failed since.
         refusal.verdict().make_last();
         let mut books = self.books.lock();
@@ -265,14 +300,22 @@ impl Pool {
         loop {
             let is_releasing = self.registry.is_releasing();
             let room = self.room(attempt.ceiling)?;
-            let growth = match &self.backing {
-                Backing::Pages(pages) => self.grow_pages(&gate, pages, request, &room, attempt)?,
-                Backing::Segments(segments) => {
+            let growth = match (request.target, &self.backing) {
+                (Target::Minimum, _) => self.grow_to_minimum(&gate, request, &room, attempt)?,
+                (Target::Block, Backing::Pages(pages)) => {
+                    self.grow_pages(&gate, pages, request, &room, attempt)?
+                }
+                (_, Backing::Pages(pages)) => self.fill(&gate, pages, request, &room, attempt)?,
+                (_, Backing::Segments(segments)) => {
                     self.add_segment(&gate, segments, request, &room, attempt)?
                 }
             };
             match growth {
-                Growth::Served(start) => return Ok(Next::Return(start)),
+                Growth::Served(start) => {
+                    self.keep_minimum(&gate);
+                    return Ok(Next::Return(start));
+                }
+                Growth::Occupied(wait) => return self.wait_for_pages(wait, request, attempt),
                 Growth::Again => {}
                 Growth::Refused(bytes) => gate = self.note_refusal(gate, attempt, bytes)?,
                 Growth::Crowded(bytes) => {
@@ -282,7 +325,7 @@ impl Pool {
                 Growth::Cluttered(_) if self.backing.may_wait() && attempt.is_drained.is_none() => {
                     return Ok(Next::Drain);
                 }
-                Growth::Cluttered(bytes) => (gate, _) = self.give_back(gate, bytes)?,
+                Growth::Cluttered(bytes) => (gate, _) = self.give_back_within(gate, bytes, 0)?,
                 Growth::Outgrown(bytes) => return Ok(Next::Shed(bytes)),
                 Growth::Unsynchronized(bytes) => {
                     attempt.has_weighed_sync = true;

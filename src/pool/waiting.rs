@@ -57,7 +57,7 @@ impl Pool {
         // The verdict is about the best that the request could have had.
         let (mut lack, mut coming) = (shortage.lack, 0);
         for (_, wait, next) in options.into_iter().filter(|option| option.0) {
-            let freed = |pool: &Arc<Pool>| pool.contain(|pool| pool.census().bytes_freed_by(wait));
+            let freed = |pool: &Arc<Pool>| pool.contain(|pool| pool.could_give(wait));
             let (lack_then, coming_then) = (
                 after.lack_after(wait),
                 siblings.iter().filter_map(freed).sum(),
@@ -71,8 +71,7 @@ impl Pool {
             }
         }
         if may_wait && waits.has(Wait::Graph) && !attempt.has_awaited_graphs {
-            let held =
-                |pool: &Arc<Pool>| pool.contain(|pool| pool.census().bytes_freed_by(Wait::Graph));
+            let held = |pool: &Arc<Pool>| pool.contain(|pool| pool.could_give(Wait::Graph));
             let room = room.after_siblings_give(siblings.iter().filter_map(held).sum());
             if (after.lack_after(Wait::Graph))
                 .is_some_and(|lack| room.tightest(lack).shortfall(lack) == 0)
@@ -94,6 +93,12 @@ impl Pool {
             refusal.count_as_pending(after.parts.idle);
         }
         Ok(Next::Fail(Box::new(refusal)))
+    }
+
+    /// To another pool, once fences up to `wait` have passed.
+    fn could_give(&self, wait: Wait) -> u64 {
+        let freed = self.census().bytes_freed_by(wait);
+        freed.min(self.books.lock().beyond_minimum())
     }
 
     pub(super) fn fence_late(&self) -> Result<()> {
@@ -160,15 +165,21 @@ impl Pool {
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
-        let fence = self.books.lock().space.device_fence()?;
-        if let Some(fence) = fence
-            && fence.wait()?
-        {
+        self.try_synchronize().map(drop)
+    }
+
+    /// False while a capture is known.
+    pub(super) fn try_synchronize(&self) -> Result<bool> {
+        let Some(fence) = self.books.lock().space.device_fence()? else {
+            return Ok(true);
+        };
+        let has_waited = fence.wait()?;
+        if has_waited {
             let mut books = self.books.lock();
             books.space.pass(&fence);
             books.meter.breakdown.synchronizations += 1;
         }
-        Ok(())
+        Ok(has_waited)
     }
 }
 

@@ -139,10 +139,10 @@ impl Profiler {
     #[inline]
     pub fn begin(&self, name: &[u8], stream: Stream) -> Result<Handle> {
         self.check_usable()?;
-        if stream == Stream::ANY || stream == Stream::OWN {
+        if stream == Stream::ANY || stream.is_for_frees() {
             return Err(Error::invalid(
-                "WEIR_STREAM_ANY and WEIR_STREAM_OWN cannot be timed; pass the stream that the \
-                 work is queued on",
+                "WEIR_STREAM_ANY, WEIR_STREAM_OWN and WEIR_STREAM_IDLE cannot be timed; pass the \
+                 stream that the work is queued on",
             ));
         }
         match &self.clock {

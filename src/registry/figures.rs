@@ -10,14 +10,17 @@ impl<M: Member> Registries<M> {
     pub fn stats(&self, name: DeviceName) -> (Stats, Option<u64>) {
         let registry = self.of(name);
         let members = registry.members.lock();
-        let mut counts = members.destroyed;
+        let (mut counts, mut asleep) = (members.destroyed, 0);
         for pool in &members.open {
-            counts.add(pool.with_meter(|meter| meter.stats().counts));
+            let stats = pool.with_meter(|meter| *meter.stats());
+            counts.add(stats.counts);
+            asleep += stats.asleep;
         }
         let stats = Stats {
             allocated: ledger(name).allocated.read(),
             reserved: ledger(name).reserved.read(),
             counts,
+            asleep,
         };
         let limit = (!members.open.is_empty()).then(|| registry.process_limit());
         (stats, limit)

@@ -31,6 +31,7 @@ fn figures(stats: &Stats) -> Value {
     json!({
         "allocated_bytes": stats.allocated.now,
         "peak_allocated_bytes": stats.allocated.peak,
+        "asleep_bytes": stats.asleep,
         "live_blocks": stats.counts.live_blocks(),
         "alloc_count": stats.counts.allocs,
         "free_count": stats.counts.frees,

@@ -7,8 +7,8 @@ use crate::stats::Stats;
 /// The end of a family's name, its kind and help, and how to get its value.
 type Family = (&'static str, Kind, &'static str, fn(&Stats) -> u64);
 
-/// The first three are tags' figures too.
-const FAMILIES: [Family; 8] = [
+/// The first four are tags' figures too.
+const FAMILIES: [Family; 9] = [
     (
         "allocated_bytes",
         Kind::Gauge,
@@ -24,6 +24,12 @@ const FAMILIES: [Family; 8] = [
     ("live_blocks", Kind::Gauge, "Blocks not yet freed.", |s| {
         s.counts.live_blocks()
     }),
+    (
+        "asleep_bytes",
+        Kind::Gauge,
+        "Live blocks that sleep, and hold no memory.",
+        |s| s.asleep,
+    ),
     (
         "reserved_bytes",
         Kind::Gauge,
@@ -106,7 +112,7 @@ pub fn write(page: &mut Page, pools: &[(String, &Summary)]) {
                 .into()
         },
     );
-    for (figure, kind, help, value) in &FAMILIES[..3] {
+    for (figure, kind, help, value) in &FAMILIES[..4] {
         let sample = |(tag, stats): &(Vec<u8>, Stats)| (Some(label("tag", tag)), value(stats));
         family(&format!("weir_tag_{figure}"), *kind, help, &|pool| {
             pool.tags.iter().map(sample).collect()

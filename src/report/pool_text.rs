@@ -12,6 +12,7 @@ pub fn render(pool: &Summary) -> String {
         allocated,
         reserved,
         counts,
+        asleep,
     } = pool.stats;
     let limit = pool
         .limit
@@ -37,6 +38,9 @@ pub fn render(pool: &Summary) -> String {
         counts.frees,
         counts.ooms
     );
+    if asleep > 0 {
+        out += &format!("asleep    {}\n", Bytes(asleep));
+    }
     if !pool.tags.is_empty() {
         let row = |(name, stats): &(Vec<u8>, Stats)| {
             let [now, peak] =

@@ -1,7 +1,7 @@
 //! The books of one arena: a heap on ranges of its own, whose holes go to nobody else.
 //!
-//! Its graphs run one at a time, so what an ended capture freed is clean for the next. The lanes
-//! of its heap are its own, each standing for one [`Key`].
+//! A shared one's graphs run one at a time, so what an ended capture freed is clean for the next.
+//! The lanes of its heap are its own, each standing for one [`Key`].
 
 use slab::Slab;
 
@@ -10,7 +10,8 @@ use super::heap::{Heap, NodeId};
 use super::order::{Order, Stream, User, Wait};
 use crate::Map;
 use crate::error::Result;
-use crate::fence::{Fence, LaneId, OwnerId};
+use crate::extent::Runs;
+use crate::fence::{Fence, LaneId, OwnerId, WardId};
 
 /// The heap's first lane that has a user.
 const FIRST_LANE: u32 = LaneId::ANY.0 + 1;
@@ -23,7 +24,18 @@ pub enum Key {
     Freed(LaneId),
 }
 
+pub enum Purpose {
+    /// What callers know as an arena.
+    Shared,
+    /// A ward's blocks. They follow the same rules as the pool's own, and have the pool's owners.
+    Ordinary,
+    /// One reserved block, and the parts of it that are committed.
+    Buffer(Runs),
+}
+
 pub struct Arena {
+    pub purpose: Purpose,
+    pub ward: Option<WardId>,
     pub name: Box<str>,
     /// Counts the pool's arenas, from 1.
     pub number: u64,
@@ -42,17 +54,74 @@ pub struct Arena {
 }
 
 impl Arena {
-    pub fn new(name: &str, number: u64, handle: usize) -> Self {
+    pub fn new(purpose: Purpose, name: &str, number: u64, handle: Option<usize>) -> Self {
         Self {
+            purpose,
+            ward: None,
             name: name.into(),
             number,
-            handle: Some(handle),
+            handle,
             heap: Heap::new(0),
             blocks: 0,
             reaches: Map::default(),
             keys: Slab::new(),
             awaiting: Vec::new(),
             touched: Map::default(),
+        }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        matches!(self.purpose, Purpose::Shared)
+    }
+
+    /// The pool's lane for each of its own that stands for one.
+    pub fn real_lanes(&self) -> Map<LaneId, LaneId> {
+        let real = |(at, key): (usize, &Key)| match key {
+            Key::Freed(lane) => Some((LaneId(at as u32 + FIRST_LANE), *lane)),
+            Key::Owner(_) => None,
+        };
+        self.keys.iter().filter_map(real).collect()
+    }
+
+    /// The freed blocks that are set aside, each with all the fences that it waits for.
+    pub fn awaited(&self) -> impl Iterator<Item = (NodeId, Vec<Fence>)> {
+        self.awaiting.iter().map(|(aside, (key, tick), others)| {
+            let last = match *key {
+                Key::Freed(lane) => Some(Fence { lane, tick: *tick }),
+                Key::Owner(_) => None,
+            };
+            (*aside, others.iter().copied().chain(last).collect())
+        })
+    }
+
+    /// Before the lanes of owners that have gone are retired.
+    pub fn rename_fences(&mut self, order: &Order) {
+        for (own, lane) in self.real_lanes() {
+            let heir = order
+                .orphaned(Fence {
+                    lane,
+                    tick: u64::MAX - 1,
+                })
+                .lane;
+            if heir != lane {
+                let heir = self.lane(Key::Freed(heir));
+                self.heap.settle(own, order.passed(lane), usize::MAX);
+                (self.heap).hand_over(own, u64::MAX, |fence| Fence {
+                    lane: heir,
+                    ..fence
+                });
+            }
+        }
+        for (_, (key, tick), others) in &mut self.awaiting {
+            others
+                .iter_mut()
+                .for_each(|fence| *fence = order.orphaned(*fence));
+            if let Key::Freed(lane) = *key {
+                *key = Key::Freed(order.orphaned(Fence { lane, tick: *tick }).lane);
+            }
+        }
+        for fence in Vec::from_iter(self.touched()) {
+            self.note_touched(order.orphaned(fence), order);
         }
     }
 
@@ -88,8 +157,8 @@ impl Arena {
     /// The lane whose holes `user` may have.
     pub fn lane_of(&mut self, user: User, order: &Order) -> LaneId {
         match user.owner {
-            OwnerId::NONE => self.lane(Key::Freed(order.lane_of(user.identity))),
-            owner => LaneId(owner.0),
+            owner if owner != OwnerId::NONE && self.is_shared() => LaneId(owner.0),
+            _ => self.lane(Key::Freed(order.lane_of(user.identity))),
         }
     }
 
@@ -148,7 +217,7 @@ impl Arena {
         order.next_round();
         for lane in self.awaited_lanes() {
             order.poll(lane, freer)?;
-            let capture = order.capture_of(lane);
+            let capture = order.capture_of(lane).filter(|_| self.is_shared());
             let has_ended = capture.is_some_and(|capture| !order.is_in_progress(capture));
             let tick = if has_ended {
                 u64::MAX

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use slab::Slab;
 
-use super::arena::{Arena, Key};
+use super::arena::{Arena, Key, Purpose};
 use super::heap::{Block, Heap, NodeId, Zone};
 use super::order::{Fences, Origin, Stream, Terms, User, Wait};
 use super::{Claim, Space};
@@ -26,6 +26,8 @@ pub struct Arenas {
     joined: Map<u64, ArenaId>,
     /// One has ended that a graph may outlive by a moment only.
     has_just_ended: bool,
+    /// The ranges of buffers that have been freed.
+    pub spent: Vec<Extent>,
 }
 
 impl Arenas {
@@ -67,21 +69,32 @@ impl Space {
     }
 
     pub fn add_arena(&mut self, name: &str, handle: usize) -> ArenaId {
+        self.add_arena_for(Purpose::Shared, name, Some(handle))
+    }
+
+    pub(super) fn add_arena_for(
+        &mut self,
+        purpose: Purpose,
+        name: &str,
+        handle: Option<usize>,
+    ) -> ArenaId {
         self.arenas.created += 1;
-        let arena = Arena::new(name, self.arenas.created, handle);
+        let arena = Arena::new(purpose, name, self.arenas.created, handle);
         ArenaId(self.arenas.all.insert(arena) as u32)
     }
 
     pub fn ended_arenas(&self) -> u64 {
-        self.arenas.created - self.arena_count() as u64
+        self.arenas.created - self.arenas.all.len() as u64
     }
 
     pub fn arena_numbers(&self) -> impl Iterator<Item = u64> {
         self.arenas.iter().map(|arena| arena.number)
     }
 
+    /// Those that take ample ranges.
     pub fn arena_count(&self) -> usize {
-        self.arenas.all.len()
+        let is_buffer = |arena: &&Arena| matches!(arena.purpose, Purpose::Buffer(_));
+        self.arenas.all.len() - self.arenas.iter().filter(is_buffer).count()
     }
 
     pub fn has_arena(&self, handle: usize) -> bool {
@@ -96,6 +109,9 @@ impl Space {
 
     pub fn destroy_arena(&mut self, id: ArenaId) {
         self.arenas.joined.retain(|_, joined| *joined != id);
+        for twin in self.wards.take_twins_of(id) {
+            self.destroy_arena(twin);
+        }
         let arena = self.arenas.get_mut(id);
         (arena.handle, arena.blocks) = (None, arena.blocks + 1);
         self.leave_arena(id);
@@ -123,6 +139,9 @@ impl Space {
         self.arenas.has_just_ended |= fences.iter().any(|&f| self.order.wait(f) == Wait::Graph);
         for (range, _) in arena.heap.ranges() {
             self.arenas.by_address.remove(&range.start);
+            if let Purpose::Buffer(_) = arena.purpose {
+                self.arenas.spent.push(range);
+            }
             let hole = self.heap.add_range(range, Zone::Large);
             let aside = self.heap.claim_front(hole, range.size());
             self.await_fences(aside, fences.clone());
@@ -174,6 +193,7 @@ impl Space {
 
     pub(super) fn claim_in_arena(&mut self, size: u64, user: User) -> Result<Option<Claim>> {
         let id = user.arena.expect("a request in an arena");
+        self.check_awake(id)?;
         let mut fit = self.fit_in_arena(size, user);
         if !fit.is_some_and(|(_, extent)| self.pages.is_ready(extent)) {
             let has_pending = self.pages.is_planned();
@@ -196,11 +216,16 @@ impl Space {
         let Some(range) = self.take_range_for_arena(size) else {
             return Ok(false);
         };
+        self.give_range(id, range);
+        Ok(true)
+    }
+
+    /// Returns its one hole.
+    pub(super) fn give_range(&mut self, id: ArenaId, range: Extent) -> NodeId {
         self.arenas.by_address.insert(range.start, id);
         let arena = self.arenas.get_mut(id);
-        arena.heap.add_range(range, Zone::Large);
         (arena.reaches).insert(range.start, if self.is_paged { 0 } else { range.size() });
-        Ok(true)
+        arena.heap.add_range(range, Zone::Large)
     }
 
     /// The start of the range that `extent` is in, and how much of that it would have used.
@@ -212,7 +237,7 @@ impl Space {
 
     /// The arena's size with a block at `extent`, roughly.
     pub(super) fn arena_size_with(&self, id: ArenaId, extent: Extent) -> u64 {
-        self.arena_size(id).max(self.reach_of(extent).1)
+        self.arenas.get(id).size().max(self.reach_of(extent).1)
     }
 
     pub(super) fn note_arena_block(&mut self, id: ArenaId, extent: Extent) {
@@ -222,7 +247,8 @@ impl Space {
     }
 
     pub fn arena_size(&self, id: ArenaId) -> u64 {
-        self.arenas.get(id).size()
+        let all = self.wards.twins_of(id).chain([id]);
+        all.map(|id| self.arenas.get(id).size()).sum()
     }
 
     /// Whether the device has only to go on for `user` to find more in its arena.
@@ -237,6 +263,8 @@ impl Space {
 
     /// Claims free addresses that have been a block's before, for the owner that last had them.
     pub fn claim_again(&mut self, id: ArenaId, extent: Extent) -> Option<(Claim, OwnerId)> {
+        let is_there = |&twin: &ArenaId| self.arenas.near(extent.start) == Some(twin);
+        let id = self.wards.twins_of(id).find(is_there).unwrap_or(id);
         let arena = self.arenas.get_mut(id);
         let is_inside = arena.heap.ranges().any(|(range, _)| range.covers(extent));
         (is_inside && self.pages.is_ready(extent)).then_some(())?;

@@ -118,9 +118,10 @@ impl Census {
         self.moment.homes.is_some()
     }
 
-    /// The live blocks, by address.
+    /// The live blocks that are awake, by address.
     pub fn blocks(&self) -> impl Iterator<Item = (u64, Block)> {
-        (self.moment.all()).filter_map(|node| Some((node.extent.start, node.block?)))
+        let awake = self.moment.all().filter(|node| !node.is_asleep);
+        awake.filter_map(|node| Some((node.extent.start, node.block?)))
     }
 
     /// `can_add` says whether there are fresh addresses to be had.

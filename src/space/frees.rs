@@ -11,8 +11,8 @@ use crate::fence::{ArenaId, Fence, OwnerId};
 /// A live block, good until the space is next changed.
 #[derive(Clone, Copy)]
 pub struct Live {
-    arena: Option<ArenaId>,
-    found: Found,
+    pub(super) arena: Option<ArenaId>,
+    pub(super) found: Found,
     pub block: Block,
 }
 
@@ -45,16 +45,36 @@ impl Space {
         (self.heap_of_mut(live.arena)).set_block(live.found.id, live.block);
     }
 
+    /// What `stream` means for a free of `block`.
+    #[inline]
+    pub fn freeing_stream(&self, block: Block, stream: Stream) -> Stream {
+        if stream != Stream::OWN || { block.owner } != OwnerId::NONE {
+            return stream;
+        }
+        match self.makers.stream(block.maker) {
+            Stream::LEGACY if !self.order.has_one_null() => Stream::ANY,
+            maker => maker,
+        }
+    }
+
     /// `graph` is the fence of the capture that the block was made in.
     #[inline]
     pub fn begin_free(&mut self, live: Live, stream: Stream, graph: Option<Fence>) -> Result<Free> {
+        let is_in_arena = live.arena.is_some_and(|id| self.arenas.get(id).is_shared());
         let origin = Origin {
             extent: self.heap_of(live.arena)[live.found.id].extent(),
-            owner: live.arena.map_or(live.block.owner, |_| OwnerId::NONE),
+            owner: if is_in_arena {
+                OwnerId::NONE
+            } else {
+                live.block.owner
+            },
             graph,
-            is_in_arena: live.arena.is_some(),
+            is_in_arena,
         };
-        let fences = self.fences(live, stream, origin)?;
+        let fences = match stream {
+            Stream::IDLE => self.order.fences_of_unused(origin),
+            _ => self.fences(live, stream, origin)?,
+        };
         if live.arena.is_none() && (fences.all()).any(|fence| self.order.wait(fence) == Wait::Graph)
         {
             // Idle pages beside the block keep their own fences, and so stay out of the graph's.
@@ -108,16 +128,16 @@ impl Space {
         // One fence for each lane, the latest; the freeing stream's is waited for last.
         fences.sort_by_key(|f| (f.lane != last.lane, f.lane, Reverse(f.tick)));
         fences.dedup_by_key(|fence| fence.lane);
-        if let Some(arena) = free.live.arena {
-            let aside = self.heap_of_mut(Some(arena)).set_aside(free.live.found);
-            self.free_to_arena(arena, (aside, free.live.block), last, fences);
-            return Ok(());
-        }
         // Within its own capture the caller orders the free after the allocation. Outside it,
         // the graph is waited for first, so that not even the capture gets the block again.
         let graph =
             graph.filter(|&g| !self.order.has_passed(g) && !self.order.same_capture(g, last));
         fences.extend(graph);
+        if let Some(arena) = free.live.arena {
+            let aside = self.heap_of_mut(Some(arena)).set_aside(free.live.found);
+            self.free_to_arena(arena, (aside, free.live.block), last, fences);
+            return Ok(());
+        }
         // Not even its own stream can reuse such a block, so its fences are sure to be wanted.
         if fences.len() > 1 {
             for &fence in &fences {

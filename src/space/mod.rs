@@ -12,12 +12,15 @@ mod apart;
 mod arena;
 mod arenas;
 mod branches;
+mod buffers;
 mod census;
+mod filling;
 mod frees;
 mod headroom;
 mod heap;
 mod idle;
 mod keepers;
+mod makers;
 mod moment;
 mod order;
 mod pages;
@@ -27,17 +30,20 @@ mod recover;
 mod streams;
 #[cfg(test)]
 mod validate;
+mod wards;
 
 use apart::Borrowings;
 pub use apart::Usage;
 use arenas::Arenas;
 pub use census::{AfterWaiting, Census};
+pub use filling::Wanted;
 pub use frees::Live;
 use headroom::Debt;
 pub use heap::{Block, HeapCopy, Zone};
 use heap::{Heap, NodeId};
 use idle::IdleTracking;
 pub use keepers::{GraphName, Keepers};
+use makers::Makers;
 pub use moment::{Hold, Moment, Seen};
 #[cfg(test)]
 pub use order::model;
@@ -48,6 +54,8 @@ pub use order::{
 use pages::Pages;
 pub use pages::{Plan, Step, Supply};
 pub use placing::Placing;
+pub use wards::Rest;
+use wards::Wards;
 
 use crate::Map;
 use crate::extent::Extent;
@@ -58,6 +66,8 @@ pub struct Space {
     pages: Pages,
     order: Order,
     arenas: Arenas,
+    wards: Wards,
+    makers: Makers,
     /// Whether memory comes in pages, not segments.
     is_paged: bool,
     /// One less than the blocks' alignment.
@@ -90,6 +100,8 @@ impl Space {
             },
             order,
             arenas: Arenas::default(),
+            wards: Wards::default(),
+            makers: Makers::new(),
             is_paged,
             alignment_mask: alignment - 1,
             tracking: IdleTracking::default(),
@@ -120,18 +132,18 @@ impl Space {
             return None;
         }
         let (lane, owner) = self.order.warm_user(stream, terms)?;
-        let start = self.try_take_in(lane, (bytes, tag), owner)?;
+        let start = self.try_take_in(lane, (bytes, tag), (stream, owner))?;
         self.order.note_taken(lane, owner, self.aligned(bytes));
         Some(start)
     }
 
     /// The same for a stream that the driver has been asked about.
     #[inline(always)]
-    pub fn try_take_for(&mut self, user: User, bytes: u64) -> Option<u64> {
+    pub fn try_take_for(&mut self, user: User, bytes: u64, stream: Stream) -> Option<u64> {
         (user.graph.is_none() && user.arena.is_none() && !self.heap.is_being_copied())
             .then_some(())?;
         let lane = self.order.lane_of(user.identity);
-        let start = self.try_take_in(lane, (bytes, 0), user.owner)?;
+        let start = self.try_take_in(lane, (bytes, 0), (stream, user.owner))?;
         (self.order).note_taken(lane, OwnerId::NONE, self.aligned(bytes));
         Some(start)
     }
@@ -141,9 +153,10 @@ impl Space {
         &mut self,
         lane: LaneId,
         (bytes, tag): (u64, u16),
-        owner: OwnerId,
+        (stream, owner): (Stream, OwnerId),
     ) -> Option<u64> {
         let block = Block {
+            maker: self.makers.of(stream),
             requested: bytes,
             tag,
             owner,
@@ -185,9 +198,10 @@ impl Space {
 
     /// Makes the claim a live block, and gives its address.
     #[inline]
-    pub fn commit(&mut self, claim: Claim, block: Block) -> u64 {
+    pub fn commit(&mut self, claim: Claim, block: Block, stream: Stream) -> u64 {
+        let maker = self.makers.of(stream);
         let heap = self.heap_of_mut(claim.0);
-        heap.commit(claim.1, block);
+        heap.commit(claim.1, Block { maker, ..block });
         let extent = heap[claim.1].extent();
         if let Some(arena) = claim.0 {
             self.note_arena_block(arena, extent);

@@ -100,8 +100,12 @@ impl Space {
         easy: Supply,
         hard_room: u64,
     ) -> Result<Placing> {
+        self.check_awake(id)?;
         if self.fit_in_arena(size, user).is_none() {
             self.adopt_range(id, size)?;
+        }
+        if size.next_multiple_of(GRANULE) + GRANULE > easy.room {
+            self.recover_for_anybody()?;
         }
         let Some((hole, extent)) = self.fit_in_arena(size, user) else {
             return Ok(Placing::Lacks(None));
@@ -117,7 +121,6 @@ impl Space {
         };
         let mut plan = self.pages.plan_growth(extent, easy);
         if plan.is_none() {
-            self.recover_for_anybody()?;
             let all = Supply {
                 room: hard_room,
                 ..easy
@@ -272,9 +275,9 @@ impl Space {
         self.tracking.note_holes_changed();
     }
 
-    /// Gives back at least `bytes` of idle pages, or all that no work can touch.
-    pub fn plan_release(&self, bytes: u64) -> Plan {
-        (self.pages).plan_release(bytes, |fence| self.order.has_passed(fence))
+    /// Gives back at least `bytes` of idle pages, or all that no work can touch, within `most`.
+    pub fn plan_release(&self, bytes: u64, most: u64) -> Plan {
+        (self.pages).plan_release(bytes, most, |fence| self.order.has_passed(fence))
     }
 
     /// Until `end_plan`, the pages that it counts on stay as they are.
@@ -297,6 +300,7 @@ impl Space {
                 let page = self.pages.created(handle, at.size());
                 return Some(Step::Map { page, handle, at });
             }
+            Step::Spare(size) => drop(self.pages.created(made.expect("a new page"), size)),
             Step::Map { page, at, .. } => self.pages.mapped(page, at),
             Step::Grant(run) => self.pages.granted(run),
         }

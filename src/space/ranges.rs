@@ -59,7 +59,9 @@ impl Space {
         let extent = |id: NodeId| self.heap[id].extent();
         let best = (self.empty_ranges())
             .filter(|id| {
-                (is_large(id) || !self.is_paged) && (size..=most).contains(&extent(*id).size())
+                !self.arenas.spent.contains(&extent(*id))
+                    && (is_large(id) || !self.is_paged)
+                    && (size..=most).contains(&extent(*id).size())
             })
             .min_by_key(|&id| {
                 (
@@ -84,11 +86,16 @@ impl Space {
 
     pub fn forget_range(&mut self, range: Extent) {
         self.pages.remove_region(range);
+        self.arenas.spent.retain(|&spent| spent != range);
     }
 
     /// For a range or a segment that was taken out, and could not be given back.
     pub fn put_back(&mut self, range: Extent, zone: Zone) {
         self.heap.add_range(range, zone);
+    }
+
+    pub fn add_spare_segment(&mut self, segment: Extent) {
+        self.heap.add_range(segment, Zone::Large);
     }
 
     /// Adds a segment for blocks of `size`, and claims the first, unless that is for an arena.
@@ -121,12 +128,18 @@ impl Space {
         fit(zone).or_else(|| is_short.then(|| fit(zone.other()))?)
     }
 
-    /// Takes out idle segments until they come to `bytes`, or none is left.
-    pub fn take_idle_segments(&mut self, bytes: u64) -> Vec<(Extent, Zone)> {
+    /// Takes out idle segments until they come to `bytes`, or none is left, within `most`.
+    pub fn take_idle_segments(&mut self, bytes: u64, most: u64) -> Vec<(Extent, Zone)> {
         let mut idle: Vec<_> = self.empty_ranges().collect();
         idle.sort_unstable_by_key(|&id| self.heap[id].extent().size());
         let (mut chosen, mut total) = (Vec::new(), 0);
-        while total < bytes && !idle.is_empty() {
+        while total < bytes {
+            idle.truncate(
+                idle.partition_point(|&id| self.heap[id].extent().size() <= most - total),
+            );
+            if idle.is_empty() {
+                break;
+            }
             // The smallest that suffices, or else the largest.
             let at = idle.partition_point(|&id| self.heap[id].extent().size() < bytes - total);
             let segment = self.heap.remove_range(idle.remove(at.min(idle.len() - 1)));
@@ -172,7 +185,7 @@ impl Space {
     }
 
     /// The holes that are a whole range, or segment, which no work can touch any more.
-    fn empty_ranges(&self) -> impl Iterator<Item = NodeId> {
+    pub(super) fn empty_ranges(&self) -> impl Iterator<Item = NodeId> {
         self.heap.tops().filter(move |&id| {
             let hole = self.heap[id]
                 .hole()

@@ -303,6 +303,7 @@ impl Space {
             self.tracking.note_holes_changed();
         }
         self.track();
+        self.recover_wards()?;
         if self.order.is_lagging() {
             self.tracking.note_lag();
         }
@@ -362,6 +363,9 @@ impl Space {
         // A claim that is in progress keeps a fence of its own, to be undone with.
         if self.order.abandoned_count() == 0 || self.pages.is_planned() {
             return;
+        }
+        for arena in self.arenas.iter_mut().filter(|arena| !arena.is_shared()) {
+            arena.rename_fences(&self.order);
         }
         let lanes = self.order.take_abandoned();
         self.pages.rename_fences(|fence| self.order.orphaned(fence));

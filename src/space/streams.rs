@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::order::{Barrier, Event, Order, Stream, Terms, User, Wait};
+use super::order::{Barrier, Event, Order, Stream, Terms, User, Wait, only_for_frees};
 use super::{Space, Usage};
 use crate::error::{Error, Result};
 use crate::fence::LaneId;
@@ -30,8 +30,8 @@ impl Space {
 
     /// Who a request on `stream` is for. `forget_user` must follow if it fails.
     #[inline]
-    pub fn user(&mut self, stream: Stream, terms: Terms) -> Result<User> {
-        let user = self.order.user(stream, terms)?;
+    pub fn user(&mut self, stream: Stream, terms: Terms, tag: &[u8]) -> Result<User> {
+        let mut user = self.order.user(stream, terms)?;
         if user.is_capturing
             && let Some(arena) = self.arenas.joined_by(
                 self.order
@@ -40,16 +40,20 @@ impl Space {
             )
         {
             self.order.disown(user.owner);
+            let arena = self.twin_for(arena, tag);
             return self.arena_user(arena, stream, terms);
+        }
+        if let Some(ward) = self.ward_of(tag) {
+            user.arena = Some(self.enter_ward(ward));
         }
         Ok(user)
     }
 
     pub fn forget_user(&mut self, user: User) {
-        match user.arena {
-            Some(arena) => self.leave_arena(arena),
-            None => self.order.disown(user.owner),
+        if !user.arena.is_some_and(|id| self.arenas.get(id).is_shared()) {
+            self.order.disown(user.owner);
         }
+        user.arena.into_iter().for_each(|id| self.leave_arena(id));
     }
 
     /// The stream to fence at the free of a block that `stream` uses too, if any.
@@ -60,8 +64,9 @@ impl Space {
                 "cudaStreamPerThread cannot be recorded, since the thread that frees the block \
                  may be another; call weir_pool_retain, and free on cudaStreamPerThread here",
             )),
-            Stream::OWN => Err(Error::invalid(
-                "WEIR_STREAM_OWN is for frees; name the other stream that uses the block",
+            Stream::OWN | Stream::IDLE => Err(only_for_frees(
+                stream,
+                "the other stream that uses the block",
             )),
             // The free may come from another context, where NULL is another stream.
             Stream::LEGACY if self.order.meaning_of(stream)? != stream => Ok(Some(Stream::ANY)),

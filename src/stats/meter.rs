@@ -53,6 +53,20 @@ impl Meter {
         self.ledger.allocated.subtract(bytes, self.writers);
     }
 
+    pub fn recount(&mut self, allocated: i64, asleep: i64) {
+        self.stats.recount(allocated, asleep);
+        match allocated {
+            0.. => self
+                .ledger
+                .allocated
+                .add(allocated.unsigned_abs(), self.writers),
+            _ => self
+                .ledger
+                .allocated
+                .subtract(allocated.unsigned_abs(), self.writers),
+        }
+    }
+
     pub fn count_oom(&mut self) {
         self.stats.counts.ooms += 1;
         self.breakdown.ooms += 1;

@@ -63,6 +63,8 @@ pub struct Stats {
     pub allocated: Level,
     pub reserved: Level,
     pub counts: Counts,
+    /// Of live blocks that have no memory for now, and so are not among the allocated.
+    pub asleep: u64,
 }
 
 impl Stats {
@@ -76,6 +78,12 @@ impl Stats {
     pub fn count_free(&mut self, bytes: u64) {
         self.allocated.subtract(bytes);
         self.counts.frees += 1;
+    }
+
+    pub fn recount(&mut self, allocated: i64, asleep: i64) {
+        self.allocated.now = self.allocated.now.wrapping_add_signed(allocated);
+        self.allocated.add(0);
+        self.asleep = self.asleep.wrapping_add_signed(asleep);
     }
 
     pub fn reset_peaks(&mut self) {

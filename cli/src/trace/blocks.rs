@@ -150,6 +150,13 @@ impl Blocks {
         Ok(true)
     }
 
+    /// It holds nothing until it is given addresses again.
+    pub fn put_to_sleep(&mut self, keeper: Keeper, ledger: &mut Ledger) -> Result<()> {
+        let kept = self.kept.entry(keeper).or_default();
+        kept.runs.clear();
+        (kept.slots.drain(..).chain(kept.freed.drain(..))).try_for_each(|slot| ledger.free(slot))
+    }
+
     pub fn end(&mut self, keeper: Keeper, ledger: &mut Ledger) -> Result<()> {
         self.kept.entry(keeper).or_default().is_closed = true;
         if let Keeper::Graph(graph) = keeper {

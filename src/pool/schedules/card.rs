@@ -188,6 +188,10 @@ impl Card {
 }
 
 impl PageSource for Card {
+    fn save(&self, _: &[Extent]) -> Result<Option<std::sync::Arc<dyn crate::source::Saved>>> {
+        Ok(None)
+    }
+
     fn can_alias(&self) -> bool {
         true
     }

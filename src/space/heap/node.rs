@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut, Index, IndexMut};
 
 use super::zone::Zone;
 use crate::extent::Extent;
-use crate::fence::{Fence, LaneId, OwnerId};
+use crate::fence::{Fence, LaneId, Maker, OwnerId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub u32);
@@ -15,7 +15,11 @@ impl NodeId {
 
 /// What the pool keeps with a live block. The keys are 0 where it has no such thing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+// So that it fills the node, and `requested` is still aligned there.
+#[repr(C, packed(4))]
 pub struct Block {
+    pub maker: Maker,
+    /// Of a buffer, what is committed.
     pub requested: u64,
     pub tag: u16,
     pub source: u16,

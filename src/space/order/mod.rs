@@ -49,7 +49,7 @@ pub use named::NamedStreams;
 use owners::Owners;
 pub use progress::{Progress, Wait, Waits};
 use returns::Returns;
-pub use streams::{Fences, Origin, User};
+pub use streams::{Fences, Origin, User, only_for_frees};
 
 use crate::Map;
 use crate::error::Result;

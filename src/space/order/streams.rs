@@ -23,6 +23,16 @@ pub struct User {
     pub arena: Option<ArenaId>,
 }
 
+impl User {
+    pub const NOBODY: Self = Self {
+        identity: Identity::Nobody,
+        owner: OwnerId::NONE,
+        is_capturing: false,
+        graph: None,
+        arena: None,
+    };
+}
+
 /// What a free needs to know of its block.
 #[derive(Clone, Copy)]
 pub struct Origin {
@@ -52,7 +62,32 @@ impl Fences {
     }
 }
 
+#[cold]
+pub fn only_for_frees(stream: Stream, instead: &str) -> Error {
+    let name = if stream == Stream::OWN { "OWN" } else { "IDLE" };
+    Error::invalid(format_args!(
+        "WEIR_STREAM_{name} is for frees; name {instead}"
+    ))
+}
+
 impl Order {
+    /// What a block waits for when no work uses it any more: at most the graph that owns it.
+    pub fn fences_of_unused(&mut self, origin: Origin) -> Fences {
+        let first = match self.owners.stream(origin.owner).capture() {
+            Some(_) => self.stamp(self.owners.lane(origin.owner)),
+            None => Fence::PASSED,
+        };
+        Fences {
+            first,
+            more: [None; 2],
+        }
+    }
+
+    /// Whether the NULL stream of one call is sure to be that of another.
+    pub fn has_one_null(&self) -> bool {
+        !matches!(self.null, Null::Asked | Null::Gone)
+    }
+
     /// The stream that the caller means, and who that is.
     #[inline]
     fn resolve(&mut self, stream: Stream) -> Result<(Stream, Identity)> {
@@ -153,10 +188,8 @@ impl Order {
 
     #[inline]
     fn resolve_user(&mut self, stream: Stream, terms: Terms) -> Result<(Stream, Identity)> {
-        if stream == Stream::OWN {
-            return Err(Error::invalid(
-                "WEIR_STREAM_OWN is for frees; name the stream that will use the block",
-            ));
+        if stream.is_for_frees() {
+            return Err(only_for_frees(stream, "the stream that will use the block"));
         }
         // A reset frees pinned and plain memory, and these calls ask the driver anyway.
         if self.null == Null::Gone || self.dies_at_reset {

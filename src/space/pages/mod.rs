@@ -321,6 +321,14 @@ impl Pages {
         total
     }
 
+    /// Whether the longest idle of the smallest pages are `bytes` that can move.
+    pub fn has_spare_granules(&self, bytes: u64, passed: impl Fn(Fence) -> bool) -> bool {
+        let smallest = self.idle.by_size().take_while(|(size, _)| *size == GRANULE);
+        let movable = (smallest.flat_map(|(_, queue)| queue))
+            .take_while(|&id| self.page(id).can_move(&passed));
+        movable.take((bytes / GRANULE) as usize).count() as u64 == bytes / GRANULE
+    }
+
     /// No page has ever been larger.
     pub fn largest_size(&self) -> u64 {
         self.idle.largest_size()
@@ -329,6 +337,12 @@ impl Pages {
     /// As many of those as can make a difference to an extent of `size`.
     pub fn movable_for(&self, size: u64, passed: impl Fn(Fence) -> bool) -> u64 {
         self.movable_bytes(size + 4 * self.idle.largest_size().max(GRANULE), passed)
+    }
+
+    /// The homes that `extent` touches, and whether each page is idle there.
+    pub fn homes_in(&self, extent: Extent) -> impl Iterator<Item = (Extent, Option<Idle>)> {
+        let homes = (self.mappings(extent)).filter(|&(id, m)| self.page(id).home == Some(m.start));
+        homes.map(|(id, mapping)| (mapping, self.page(id).idle))
     }
 
     /// Every page's home, and whether it is idle there.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::spares::Spares;
-use super::{PageId, Pages};
+use super::{Idle, PageId, Pages};
 use crate::Set;
 use crate::extent::{Extent, GRANULE, runs};
 use crate::fence::Fence;
@@ -39,6 +39,8 @@ pub enum Step {
     },
     /// Make a page, and map it.
     Create(Extent),
+    /// Make a page of this size, for later.
+    Spare(u64),
     Map {
         page: PageId,
         handle: u64,
@@ -54,7 +56,7 @@ impl Step {
             Self::Unmap(at) | Self::Create(at) | Self::Map { at, .. } | Self::Grant(at) => {
                 at.size()
             }
-            Self::Release { size, .. } => size,
+            Self::Release { size, .. } | Self::Spare(size) => size,
         }
     }
 }
@@ -198,18 +200,45 @@ impl Pages {
         Some(builder.finish())
     }
 
-    /// The steps that give back at least `bytes`, or else every page that can go.
-    pub fn plan_release(&self, bytes: u64, passed: impl Fn(Fence) -> bool) -> Plan {
+    /// The steps that give back at least `bytes`, or else every page that can go, within `most`.
+    pub fn plan_release(&self, bytes: u64, most: u64, passed: impl Fn(Fence) -> bool) -> Plan {
         let is_free = |id| self.page(id).can_move(&passed);
         let mut spares = Spares::new(self, &is_free);
         let (mut plan, mut chosen, mut total) = (Plan::default(), Vec::new(), 0);
-        while total < bytes
+        while total < bytes.min(most)
             && let Some((page, size)) = spares.take_oldest()
         {
-            chosen.push(page);
-            total += size;
+            if size <= most - total {
+                chosen.push(page);
+                total += size;
+            }
         }
         self.add_removals(&mut plan, Vec::new(), chosen);
+        plan
+    }
+
+    /// The steps that leave `ranges` with no mapping. No work may touch the pages at home there.
+    pub fn plan_clearing(&mut self, ranges: &[Extent]) -> Plan {
+        let (mut plan, mut aliases, mut homed) = (Plan::default(), Vec::new(), Vec::new());
+        for &range in ranges {
+            self.mark_idle(range, range, |_| Idle {
+                fence: Fence::PASSED,
+                since: 0,
+            });
+            for (id, mapping) in self.mappings(range) {
+                match self.page(id).home == Some(mapping.start) {
+                    true => homed.push(id),
+                    false => aliases.push(mapping),
+                }
+            }
+        }
+        homed.iter().for_each(|&id| {
+            self.page_mut(id).idle = Some(Idle {
+                fence: Fence::PASSED,
+                since: 0,
+            })
+        });
+        self.add_removals(&mut plan, runs(aliases), homed);
         plan
     }
 

@@ -104,6 +104,7 @@ impl Driver {
 
     fn take_step(&mut self, pages: &mut Pages, step: Step) {
         match step {
+            Step::Spare(_) => unreachable!("no plan has one"),
             Step::Unmap(run) => {
                 for start in self.whole_mappings(run) {
                     let (handle, _) = self.mappings.remove(&start).unwrap();
@@ -279,7 +280,7 @@ fn play(seed: u64) {
             8 => driver.passed = random.u64(driver.passed..tick),
             _ => {
                 let (wanted, before) = (random.u64(..20) * GRANULE, driver.held());
-                let plan = pages.plan_release(wanted, passed);
+                let plan = pages.plan_release(wanted, u64::MAX, passed);
                 let most = before - driver.pinned().len() as u64 * GRANULE;
                 if driver.carry_out(&mut pages, &plan, card, &mut random) {
                     assert!(before - driver.held() >= wanted.min(most), "seed {seed}");

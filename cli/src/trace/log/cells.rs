@@ -14,11 +14,13 @@ pub enum Action {
     Failure,
     Hold,
     End,
+    Resize,
+    Sleep,
 }
 
 pub fn action(cell: &[u8]) -> Result<Action> {
     let is = |word: &str| cell.eq_ignore_ascii_case(word.as_bytes());
-    if is("allocate") {
+    if is("allocate") || is("wake") {
         Ok(Action::Allocate)
     } else if is("free") || is("deallocate") {
         Ok(Action::Free)
@@ -26,11 +28,15 @@ pub fn action(cell: &[u8]) -> Result<Action> {
         Ok(Action::Failure)
     } else if is("hold") {
         Ok(Action::Hold)
+    } else if is("resize") {
+        Ok(Action::Resize)
+    } else if is("sleep") {
+        Ok(Action::Sleep)
     } else if is("end") {
         Ok(Action::End)
     } else {
         bail!(
-            "Action is {}, not allocate, free, allocate failure, hold or end",
+            "Action is {}, not allocate, free, allocate failure or another that Weir writes",
             quote(cell)
         )
     }

@@ -113,6 +113,20 @@ impl<'a, 'sink> Rows<'a, 'sink> {
                     self.unmatched_bytes = self.unmatched_bytes.saturating_add(bytes);
                 }
             }
+            Action::Resize => {
+                self.blocks.free(address, None, None, self.ledger)?;
+                if bytes > 0 {
+                    let who = self.who(row);
+                    self.blocks
+                        .allocate(address, requested(request), who, None, self.ledger)?;
+                }
+            }
+            Action::Sleep => {
+                self.blocks.free(address, None, None, self.ledger)?;
+                keeper.map_or(Ok(()), |keeper| {
+                    self.blocks.put_to_sleep(keeper, self.ledger)
+                })?;
+            }
             Action::Hold | Action::End => {
                 let keeper = keeper.context("the row names neither a Graph nor an Arena")?;
                 let who = Holder::new(HELD_FOR_GRAPHS).into();
