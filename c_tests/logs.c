@@ -10,7 +10,7 @@
 
 #define LOG scratch_path("log.csv")
 
-enum { THREAD, TIME, ACTION, POINTER, SIZE, STREAM, TAG, COLUMNS };
+enum { THREAD, TIME, ACTION, POINTER, SIZE, STREAM, TAG, SOURCE, REUSE, GRAPH, ARENA, NOTES, COLUMNS };
 typedef struct row { char *cell[COLUMNS]; } row;
 typedef struct log_file {
     char *text;
@@ -32,7 +32,7 @@ static char *read_cell(char *at, char separator) {
 }
 
 static log_file read_log(const char *path) {
-    static const char HEADER[] = "Thread,Time,Action,Pointer,Size,Stream,Tag\n";
+    static const char HEADER[] = "Thread,Time,Action,Pointer,Size,Stream,Tag,Source,Reuse,Graph,Arena,Notes\n";
     log_file log = {read_file(path), NULL, 0};
     check_utf8(log.text);
     CHECK(strncmp(log.text, HEADER, strlen(HEADER)) == 0);
@@ -40,7 +40,7 @@ static log_file read_log(const char *path) {
     for (char *at = log.text + strlen(HEADER); *at; log.count++)
         for (int column = 0; column < COLUMNS; column++) {
             log.rows[log.count].cell[column] = at;
-            at = read_cell(at, column == TAG ? '\n' : ',');
+            at = read_cell(at, column == NOTES ? '\n' : ',');
         }
     return log;
 }
@@ -367,4 +367,37 @@ TEST(the_rows_of_a_pool_that_is_not_busy_are_written_at_once) {
     take_and_give(pool, 1000);
     CHECK_EQ(rows_in(LOG), 2000);
     DESTROY(pool);
+}
+
+SIM_TEST(a_log_tells_of_the_card_the_rule_and_the_graphs) {
+    weir_pool *pool = new_pool_with("limit=64MiB,reuse=stream,wait=0");
+    CUstream stream = new_stream();
+    weir_arena *arena;
+    void *block;
+    graph older = capture_block(pool, 4 * MiB, stream, &block);
+    OK(weir_pool_log_to(pool, LOG));
+    OK(weir_arena_create(pool, NULL, &arena));
+    begin_capture(stream);
+    OK(weir_pool_join_arena(pool, arena, stream));
+    use_briefly(pool, 8 * MiB, stream);
+    graph newer = end_capture(stream);
+    OK(weir_arena_destroy(arena));
+    destroy_graph(older), destroy_graph(newer);
+    refused(pool, GiB, stream);
+    DESTROY(pool);
+
+    log_file log = read_log(LOG);
+    const char *actions[] = {"hold", "allocate", "free", "end", "end", "end", "allocate failure"};
+    CHECK_EQ(log.count, COUNT_OF(actions));
+    for (size_t i = 0; i < log.count; i++) CHECK_STR(log.rows[i].cell[ACTION], actions[i]);
+    char **held = log.rows[0].cell, **made = log.rows[1].cell;
+    CHECK_STR(held[SIZE], "4194304");
+    CHECK_HAS(held[NOTES], "device=cuda:0 backend=mapped card=");
+    CHECK_HAS(held[NOTES], " limit=67108864");
+    CHECK(*held[GRAPH] && *made[GRAPH] && strcmp(held[GRAPH], made[GRAPH]));
+    CHECK_STR(made[ARENA], "1");
+    CHECK_STR(made[REUSE], "stream");
+    CHECK_HAS(made[SOURCE], "take_at (pools.c:");
+    CHECK_HAS(log.rows[6].cell[NOTES], "cause=pool_limit refused_at=67108864 others=0");
+    free_log(log);
 }

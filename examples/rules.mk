@@ -27,9 +27,10 @@ endef
 
 test: test-examples
 
-test-examples: $(addprefix $(EXAMPLES_DIR)/,demo guide neighbour_search) sim
+test-examples: $(addprefix $(EXAMPLES_DIR)/,demo guide neighbour_search server) sim
 	$(call check_example,guide,1,)
 	$(call check_example,demo,0,"on the host" ^Remedy: Splitting "fill output")
 	$(call check_example,demo,1,"on GPU 0" ^Remedy: Splitting "fill output")
 	$(call check_example,neighbour_search,0,\"host\" "4.64 GiB" "in batches" ^Found)
 	$(call check_example,neighbour_search,1,\"pinned\" "4.64 GiB" "in batches" ^Found)
+	$(call check_example,server,1,"code has 120 tokens")

@@ -12,7 +12,9 @@
 #include "weir/arena.hpp"
 #include "weir/dlpack.hpp"
 #include "weir/error.hpp"
+#include "weir/growing_buffer.hpp"
 #include "weir/pool.hpp"
+#include "weir/process.hpp"
 #include "weir/profiler.hpp"
 #include "weir/stream.hpp"
 

@@ -136,7 +136,7 @@ static inline weir_status weir_dl_check_block_(const weir_pool *pool, void *ptr,
     if (!ptr) return weir_dl_refuse_("only an empty tensor may have a NULL ptr");
     if (weir_block_query(ptr, &block, sizeof block) != WEIR_OK || block.pool != pool)
         return weir_dl_refuse_("ptr is not the start of a live block of this pool");
-    if (bytes <= block.bytes) return WEIR_OK;
+    if (bytes <= block.bytes || bytes <= block.capacity) return WEIR_OK;
     snprintf(why, sizeof why, "the tensor needs %" PRIu64 " bytes, but the block has %" PRIu64,
              bytes, block.bytes);
     return weir_dl_refuse_(why);

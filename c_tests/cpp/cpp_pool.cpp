@@ -291,3 +291,22 @@ POOL_TEST(an_arena_and_its_buffers_outlive_their_handles, EVERY_BACKEND) {
     kept.reset();
     CHECK_EQ(reserved_on_device(), 0);
 }
+
+POOL_TEST(a_growing_buffer_sleeps_with_its_tag, HOST) {
+    const weir::pool pool("host", "limit=16MiB,name=served");
+    pool.set_apart("model");
+    const weir::tag charged("model");
+    weir::growing_buffer cache(pool, GiB);
+    cache.resize(3 * MiB);
+    cache.commit(100 * MiB, 1);
+    cache.decommit(0, 2 * MiB);
+    CHECK_EQ(cache.committed(), 4 * MiB);
+    cache.data<char>()[100 * MiB] = 7;
+    pool.sleep("model");
+    CHECK_EQ(pool.stats().reserved_bytes, 0);
+    CHECK_HAS(weir::metrics().c_str(), "weir_pool_asleep_bytes{device=\"host\",pool=\"served\",id=\"0\"} 4194304");
+    weir::budget_join("host", scratch_path("budget"), 8 * MiB);
+    pool.wake("model");
+    CHECK_HAS(weir::budget_report(scratch_path("budget")).c_str(), "4.00 MiB of 8.00 MiB");
+    CHECK_EQ(cache.data<char>()[100 * MiB], 7);
+}

@@ -25,7 +25,8 @@ static void check_figures(void) {
         for (block *b = blocks; b < blocks + block_count; b++)
             if (b->pool == pools[i] && b->owners > 0) bytes += b->bytes, count++;
         weir_stats stats = pool_stats(pools[i]);
-        CHECK_EQ(stats.allocated_bytes, bytes);
+        CHECK_EQ(stats.allocated_bytes + stats.asleep_bytes, bytes);
+        bytes = stats.allocated_bytes;
         CHECK_EQ(stats.live_blocks, count);
         CHECK_IN(stats.reserved_bytes, bytes, stats.limit_bytes);
         total += bytes;
@@ -117,6 +118,7 @@ static void finish(void) {
     for (size_t i = 0; i < pool_count; i++) {
         if (!pools[i]) continue;
         OK(weir_pool_set_limit(pools[i], LIMIT));
+        (void)weir_pool_wake(pools[i], "model");
         use_briefly(pools[i], LIMIT, stream_on(0, CU_STREAM_NON_BLOCKING));
         check_figures();
         DESTROY(pools[i]);
@@ -378,6 +380,46 @@ SCENARIO(graphs_that_share_an_arena, WITH_DRIVER, EVERY_FAULT) {
     OK(weir_arena_destroy(arena));
     trim(pool, LIMIT);
     for (size_t i = 0; i < COUNT_OF(graphs); i++) replay(graphs[i], stream), destroy_graph(graphs[i]);
+    close_pool(pool);
+}
+
+SCENARIO(a_tag_that_sleeps_and_wakes, MAPPED, EVERY_FAULT) {
+    weir_pool *pool = open_pool(LIMITED);
+    CUstream stream = own_stream();
+    if (!ON_POOL(pool, weir_pool_set_apart(pool, "model"))) return;
+    OK(weir_tag_set("model"));
+    block *weights = grab(pool, 4 * MiB, stream), *dropped = grab(pool, PAGE, stream);
+    OK(weir_tag_set(NULL));
+    if (weights && !is_context_dead() && !has_struck()) {
+        stamp(weights->start, weights->bytes, 7, stream);
+        (void)ON_POOL(pool, weir_pool_sleep(pool, "model", WEIR_SLEEP_KEEP));
+        drop(dropped, stream), dropped = NULL;
+        borrow(pool, 4 * MiB, stream);
+        if (ON_POOL(pool, weir_pool_wake(pool, "model")) && !has_struck()) check_stamp(weights->start, weights->bytes, 7);
+    }
+    drop(weights, stream), drop(dropped, stream);
+    close_pool(pool);
+}
+
+SCENARIO(a_buffer_that_grows_and_shrinks, MAPPED, EVERY_FAULT) {
+    weir_pool *pool = open_pool(LIMITED);
+    CUstream stream = own_stream();
+    for (int round = 0; round < 2; round++) {
+        void *start;
+        if (!pool || !STEP(weir_pool_reserve(pool, GiB, &start))) break;
+        block *buffer = &blocks[block_count++];
+        *buffer = (block){pool, start, 0, 1};
+        for (size_t size = 3 * PAGE; size > 0 && STEP(weir_pool_resize(pool, start, size, stream)); size -= PAGE)
+            buffer->bytes = size, use(buffer, stream), check_figures();
+        drop(buffer, stream);
+    }
+    close_pool(pool);
+}
+
+SCENARIO(a_minimum_and_frees_with_no_stream, WITH_DRIVER, EVERY_FAULT) {
+    weir_pool *pool = open_pool(LIMITED ",min=4MiB");
+    drop(grab(pool, 6 * MiB, own_stream()), WEIR_STREAM_OWN);
+    trim(pool, LIMIT);
     close_pool(pool);
 }
 

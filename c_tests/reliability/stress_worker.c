@@ -24,6 +24,7 @@ typedef struct block {
     /* Where its latest work is. In the mailbox, an event after that work stands in. */
     lane *lane;
     CUevent ready;
+    lane *maker; /* until the block has moved */
 } block;
 
 typedef struct worker {
@@ -81,7 +82,7 @@ static size_t random_size(void) {
 }
 
 static bool allocate(block *b, lane *on, weir_pool *pool, weir_stream stream) {
-    *b = (block){.pool = pool, .bytes = random_size(), .lane = on};
+    *b = (block){.pool = pool, .bytes = random_size(), .lane = on, .maker = stream == on->stream ? on : NULL};
     const int64_t shape[] = {(int64_t)b->bytes};
     b->stays = self->shared->synchronises && below(2);
     weir_status status =
@@ -109,7 +110,8 @@ static void use_and_free(block b) {
     use(&b, b.lane->stream);
     const bool is_any = self->shared->synchronises && below(64) == 0;
     self->calls++;
-    give_up(&b, is_any ? WEIR_STREAM_ANY : b.lane->stream);
+    const bool is_own = b.maker == b.lane && !b.owners && b.lane->kind != PER_THREAD && below(4) == 0;
+    give_up(&b, is_any ? WEIR_STREAM_ANY : is_own ? WEIR_STREAM_OWN : b.lane->stream);
 }
 
 static block pick_out(size_t index) {
@@ -142,7 +144,7 @@ bool give_up_a_block(weir_pool *pool, size_t bytes, void *unused) {
 
 static void move_to_other_stream(block b) {
     order(other_lane(b.lane)->stream, b.lane->stream);
-    b.lane = other_lane(b.lane);
+    b.lane = other_lane(b.lane), b.maker = NULL;
     use(&b, b.lane->stream);
     keep(b);
 }
@@ -200,7 +202,7 @@ static void hand_over(block b) {
     *slot = b;
     pthread_mutex_unlock(&mailbox_lock);
     if (!found.start) return;
-    found.lane = b.lane;
+    found.lane = b.lane, found.maker = NULL;
     keep(pick_up(found, b.lane->stream));
 }
 
@@ -270,6 +272,7 @@ static void capture(lane *lane) {
         if (outputs > 0 && below(3)) use_and_free(blocks[--outputs]);
     }
     self->is_capturing = false;
+    for (size_t i = 0; i < outputs; i++) blocks[i].maker = NULL;
     if (below(4)) {
         self->graph = end_capture(lane->stream);
         self->graph_lane = lane;
@@ -312,12 +315,35 @@ static void visit_with_another_pool(lane *lane) {
     CALL(weir_pool_destroy(pool));
 }
 
+/* Under a tag that no other thread uses: a block in an arena, a buffer, and a sleep over both. */
+static void serve_a_model(weir_pool *pool, lane *lane) {
+    char tag[32];
+    void *weights = NULL, *cache = NULL;
+    weir_arena *arena;
+    snprintf(tag, sizeof tag, "served/%p", (void *)self);
+    if (weir_pool_set_apart(pool, tag) == WEIR_ERROR_UNAVAILABLE) return;
+    CALL(weir_tag_set(tag));
+    CALL(weir_arena_create(pool, tag, &arena));
+    if (weir_arena_alloc(arena, MiB, lane->stream, &weights) == WEIR_OK) work_on(weights, MiB, lane->stream);
+    CALL(weir_arena_destroy(arena));
+    CALL(weir_pool_reserve(pool, GiB, &cache));
+    CALL(weir_tag_set(NULL));
+    for (size_t size = 3 * PAGE; size > 0; size -= PAGE)
+        if (weir_pool_resize(pool, cache, size, lane->stream) == WEIR_OK) work_on(cache, size, lane->stream);
+    const bool sleeps = self->shared->synchronises && weir_pool_sleep(pool, tag, below(2)) == WEIR_OK;
+    if (sleeps && weir_pool_wake(pool, tag) == WEIR_OK && weights) work_on(weights, MiB, lane->stream);
+    const bool is_idle = sleeps && !weights;
+    give(pool, weights, lane->stream), give(pool, cache, is_idle ? WEIR_STREAM_IDLE : lane->stream);
+    while (sleeps && weir_pool_wake(pool, tag) != WEIR_OK) sleep_ms(1);
+    self->allocs += 1 + (weights != NULL);
+}
+
 static void rare_step(lane *lane) {
     const size_t which = below(POOLS), limit = self->shared->limits[which];
     weir_pool *pool = self->shared->pools[which];
     size_t available;
     char *text;
-    switch (below(8)) {
+    switch (below(10)) {
     case 0:
         CALL(weir_pool_trim(pool, below(limit)));
         break;
@@ -337,10 +363,18 @@ static void rare_step(lane *lane) {
         CALL(weir_pool_on_oom(pool, below(4) ? give_up_a_block : NULL, NULL));
         break;
     case 5:
-        CALL(weir_tag_set(below(2) ? "activations" : NULL));
+        if (weir_pool_set_apart(pool, "apart") == WEIR_ERROR_INTERNAL) FAIL("%s", weir_last_error());
+        CALL(weir_tag_set((const char *[]){"activations", "apart", NULL}[below(3)]));
         break;
     case 6:
         CALL(weir_profiler_report(self->shared->profiler, WEIR_FORMAT_TEXT, &text));
+        weir_string_free(text);
+        break;
+    case 7:
+        serve_a_model(pool, lane);
+        break;
+    case 8:
+        CALL(weir_metrics(&text));
         weir_string_free(text);
         break;
     default:

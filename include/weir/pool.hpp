@@ -66,6 +66,11 @@ public:
     }
     void trim(std::size_t keep_bytes = 0) const { check(weir_pool_trim(get(), keep_bytes)); }
     void set_limit(std::size_t bytes) const { check(weir_pool_set_limit(get(), bytes)); }
+    void set_apart(text tag) const { check(weir_pool_set_apart(get(), tag.c_str())); }
+    void sleep(text tag, weir_sleep_mode mode = WEIR_SLEEP_KEEP) const {
+        check(weir_pool_sleep(get(), tag.c_str(), mode));
+    }
+    void wake(text tag) const { check(weir_pool_wake(get(), tag.c_str())); }
     void reset_peaks() const { check(weir_pool_reset_peaks(get())); }
     /// `nullptr` stops the log and flushes it.
     void log_to(text path) const { check(weir_pool_log_to(get(), path.c_str())); }
@@ -175,6 +180,7 @@ public:
 private:
     friend class weir::pool;
     friend class arena;
+    friend class growing_buffer;
 
     struct state {
         std::optional<weir::pool> pool;

@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from weir._arena import Arena
-from weir._convert import ANY_STREAM, NO_LIMIT, OWN_STREAM
+from weir._buffer import Buffer
+from weir._convert import ANY_STREAM, IDLE_STREAM, NO_LIMIT, OWN_STREAM
 from weir._errors import (
     DriverError,
     Error,
@@ -24,7 +25,7 @@ from weir._errors import (
 )
 from weir._native import api as _api
 from weir._pool import Pool
-from weir._process import device_account, device_reset_peaks, device_stats, gpu_count, metrics
+from weir._process import budget_join, budget_report, device_account, device_reset_peaks, device_stats, gpu_count, metrics
 from weir._profiler import Profiler
 from weir._records import Cause, Stats, Timing, Verdict
 from weir._shared import shared_pool
@@ -33,9 +34,11 @@ from weir._tensor import Tensor
 
 __all__ = [
     "ANY_STREAM",
+    "IDLE_STREAM",
     "NO_LIMIT",
     "OWN_STREAM",
     "Arena",
+    "Buffer",
     "Cause",
     "DriverError",
     "Error",
@@ -52,6 +55,8 @@ __all__ = [
     "UnavailableError",
     "Verdict",
     "WrongStateError",
+    "budget_join",
+    "budget_report",
     "current_tag",
     "device_account",
     "device_reset_peaks",

@@ -18,6 +18,9 @@ ANY_STREAM = -1
 OWN_STREAM = -2
 """For a free: the stream that made the block."""
 
+IDLE_STREAM = -3
+"""For a free: no work uses the block any more."""
+
 REUSE_STREAM, PATIENT = 1, 4  # WEIR_ALLOC_*
 
 
@@ -70,7 +73,7 @@ def stream_handle(stream: Stream) -> int:
     if stream is None:
         return 0
     if isinstance(stream, int):
-        is_special = stream in (ANY_STREAM, OWN_STREAM)
+        is_special = stream in (ANY_STREAM, OWN_STREAM, IDLE_STREAM)
         return stream if is_special else unsigned(stream, "a stream's handle")
     if hasattr(stream, "__cuda_stream__"):
         return stream.__cuda_stream__()[1]

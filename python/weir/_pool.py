@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias, get_args
 
 from weir import _convert, _oom_handlers
+from weir._buffer import Buffer
 from weir._convert import NO_LIMIT, Option, Stream, stream_handle, unsigned
 from weir._dtypes import Shape
 from weir._errors import check
@@ -102,6 +103,22 @@ class Pool(Uncopyable):
     def free(self, ptr: int, stream: Stream = None) -> None:
         """Free a block from `alloc`. Work already queued on `stream` may go on using it."""
         check(api.weir_pool_free(self._handle, unsigned(ptr, "ptr"), stream_handle(stream)))
+
+    def reserve(self, size: str | float) -> Buffer:
+        """Return a buffer that can grow to `size` in place. It has no memory yet."""
+        return Buffer(self, self._size(size))
+
+    def set_apart(self, tag: str) -> None:
+        """Give later blocks of `tag`, and of those below it, pages of their own, to sleep with."""
+        check(api.weir_pool_set_apart(self._handle, _convert.text(tag, "a tag")))
+
+    def sleep(self, tag: str, *, discard: bool = False) -> None:
+        """Give the tag's memory back to the device. Nothing may touch its blocks until `wake`."""
+        check(api.weir_pool_sleep(self._handle, _convert.text(tag, "a tag"), bool(discard)))
+
+    def wake(self, tag: str) -> None:
+        """Put memory back at the same addresses, with the contents unless they were discarded."""
+        check(api.weir_pool_wake(self._handle, _convert.text(tag, "a tag")))
 
     def retain(self, ptr: int) -> None:
         """Make a block live until one more `free`."""

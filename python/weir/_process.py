@@ -1,11 +1,15 @@
 """The figures of whole devices."""
 
 import ctypes
+import os
+from typing import Literal, get_args
 
 from weir import _convert
 from weir._errors import check
 from weir._native import api
 from weir._records import Stats
+
+BudgetFormat = Literal["text", "json", "prometheus"]
 
 
 def gpu_count() -> int:
@@ -38,3 +42,15 @@ def metrics() -> str:
         return int(api.weir_metrics(text))
 
     return _convert.report(scrape, 0, "prometheus", ("prometheus",))
+
+
+def budget_join(device: str, path: str | os.PathLike[str], nbytes: int) -> None:
+    """Count what this process holds on `device` in a budget that it shares with others."""
+    size = _convert.unsigned(nbytes, "nbytes")
+    check(api.weir_budget_join(_convert.device(device), _convert.text(os.fsdecode(path), "a path"), size))
+
+
+def budget_report(path: str | os.PathLike[str], format: BudgetFormat = "text") -> str:
+    """Describe a budget's members."""
+    name = _convert.text(os.fsdecode(path), "a path")
+    return _convert.report(lambda _, *rest: api.weir_budget_report(name, *rest), 0, format, get_args(BudgetFormat))

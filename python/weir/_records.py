@@ -23,6 +23,8 @@ class Stats:
     alloc_count: int
     free_count: int
     oom_count: int
+    asleep_bytes: int = 0
+    """The live blocks that sleep. They are not among `allocated_bytes`."""
 
 
 class Cause(enum.IntEnum):

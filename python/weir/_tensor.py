@@ -26,8 +26,7 @@ class Tensor(Uncopyable):
     """
 
     def __init__(self, pool: Pool, shape: Shape, dtype: object, tag: str | None) -> None:
-        self._pool, self._dtype, self._shape = pool, dtype_name(dtype), dimensions(shape)
-        self._layout = (DTYPES[self._dtype], self._shape, len(self._shape))
+        self._describe(pool, shape, dtype)
         label = None if tag is None else _convert.text(tag, "a tag")
         block = ctypes.c_void_p()
         stream = _convert.ANY_STREAM  # DLPack tells a deleter no stream.
@@ -35,6 +34,18 @@ class Tensor(Uncopyable):
         check(api.weir_pool_alloc_tensor(pool.handle, label, *self._layout, stream, block))
         self._guard = capsules.weir_py_guard_block(pool._owner, block)
         self._ptr = block.value or 0
+
+    def _describe(self, pool: Pool, shape: Shape, dtype: object) -> None:
+        self._pool, self._dtype, self._shape = pool, dtype_name(dtype), dimensions(shape)
+        self._layout = (DTYPES[self._dtype], self._shape, len(self._shape))
+
+    @classmethod
+    def _on(cls, pool: Pool, shape: Shape, dtype: object, ptr: int, guard: object) -> Tensor:
+        """Wrap a block that `guard` keeps alive."""
+        tensor = cls.__new__(cls)
+        tensor._describe(pool, shape, dtype)
+        tensor._ptr, tensor._guard = ptr, guard
+        return tensor
 
     @property
     def pool(self) -> Pool:

@@ -64,10 +64,11 @@ def _is_capturing(stream: Any) -> bool:
 class _Block:
     """Counts as used from its start, and frees its memory when CuPy lets go of it."""
 
-    __slots__ = ("gpu", "pool", "ptr", "size", "used")
+    __slots__ = ("gpu", "own_stream", "pool", "ptr", "size", "used")
 
     def __init__(self, pool: Pool, gpu: int, nbytes: int, used: Counter[int]) -> None:
         self.pool, self.gpu, self.used, self.ptr = pool, gpu, used, 0
+        self.own_stream = OWN_STREAM
         self.size = -(-nbytes // _UNIT) * _UNIT
         used[gpu] += self.size
 
@@ -81,7 +82,7 @@ class _Block:
         self.uncount()
         if not self.ptr or is_finalizing():
             return
-        handle = OWN_STREAM
+        handle = self.own_stream
         try:
             # The graph may use an array that is dropped while it is captured.
             current = cupy.cuda.get_current_stream(self.gpu)
@@ -127,6 +128,7 @@ class _MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
             )
         current = cupy.cuda.get_current_stream(gpu)
         handle = current.ptr if self.stream_ordered or _is_capturing(current) else ANY_STREAM
+        block.own_stream = OWN_STREAM if self.stream_ordered else ANY_STREAM
         flags = PATIENT | (REUSE_STREAM if self.stream_ordered else 0)
         try:
             block.ptr = pool._alloc_with(nbytes, handle, flags)

@@ -12,8 +12,9 @@ from weir import _shared, _torch_build, _workers
 from weir._convert import NO_LIMIT, Option
 from weir._errors import InvalidArgumentError, UnavailableError, WrongStateError, check
 from weir._pool import Pool
+from weir._torch_sleep import sleep, sleepable, wake
 
-__all__ = ["install"]
+__all__ = ["install", "sleep", "sleepable", "wake"]
 
 _has_cuda = torch.version.cuda is not None
 _cuda_installed = False

@@ -17,8 +17,10 @@ const OBJECTS: [&str; 9] = [
     "libtorch",
     "libffi",
 ];
-const NAMES: [&str; 22] = [
+const NAMES: [&str; 24] = [
     "weir::",
+    "weir_rs::",
+    "weir_ort_",
     "weir_pool_",
     "weir_arena_",
     "weir_device_",

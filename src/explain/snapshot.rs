@@ -15,7 +15,7 @@ const LARGEST_BLOCKS: usize = 100;
 
 /// Without the sources and the largest blocks, whose names may have to be read from files.
 pub fn figures(
-    pool: &Title,
+    (pool, backend): (&Title, &'static str),
     inventory: &Inventory,
     (stats, limit): (Stats, u64),
     mut tags: Vec<(Vec<u8>, Stats)>,
@@ -26,11 +26,7 @@ pub fn figures(
         name: pool.name.clone(),
         number: pool.number,
         device: pool.device,
-        backend: if inventory.census.is_paged() {
-            "mapped"
-        } else {
-            "plain"
-        },
+        backend,
         stats,
         limit: Some(limit).filter(|&limit| limit != UNLIMITED),
         parts: inventory.census.parts(),

@@ -140,8 +140,10 @@ pub unsafe extern "C" fn weir_device_account(
 #[derive(Clone, Copy, Debug)]
 pub struct weir_block {
     pub pool: *mut weir_pool,
-    /// As requested.
+    /// As requested. Of a buffer, what is committed.
     pub bytes: u64,
+    /// The same, but of a buffer all that it may grow to.
+    pub capacity: u64,
 }
 
 /// Which pool a live block belongs to; NOT_FOUND for any other pointer.
@@ -153,10 +155,21 @@ pub unsafe extern "C" fn weir_block_query(
 ) -> weir_status {
     guard(|| {
         let found = pool::find_block(ptr as u64);
-        let (pool, bytes) = found.unwrap_or((std::ptr::null(), 0));
+        let (pool, [bytes, capacity]) = found.unwrap_or((std::ptr::null(), [0; 2]));
         let pool = pool.cast_mut().cast();
         // SAFETY: the caller passes a struct of that size, or NULL.
-        unsafe { write_struct(&weir_block { pool, bytes }, block, block_size, "block") }?;
+        unsafe {
+            write_struct(
+                &weir_block {
+                    pool,
+                    bytes,
+                    capacity,
+                },
+                block,
+                block_size,
+                "block",
+            )
+        }?;
         let unknown = || {
             Error::not_found(format_args!(
                 "{ptr:p} is not the start of a live block of any pool"

@@ -109,7 +109,7 @@ impl Journal {
 
     pub fn note_setting(&mut self, setting: String) {
         if setting != self.setting {
-            self.remark(&setting);
+            self.log.iter_mut().for_each(|log| log.remark(&setting));
             self.setting = setting;
         }
     }
@@ -118,11 +118,6 @@ impl Journal {
         if self.memcheck {
             memcheck::allow(extent);
         }
-    }
-
-    /// Adds to the notes of the next row.
-    pub fn remark(&mut self, notes: &str) {
-        self.log.iter_mut().for_each(|log| log.remark(notes));
     }
 
     /// A forked child is to start a log of its own there.

@@ -26,6 +26,7 @@ impl<'a> Present<'a> {
             source: source.and_then(|it| it.text_so_far()).unwrap_or_default(),
             stays_on_stream: block.owner != OwnerId::NONE,
             keepers,
+            notes: "",
         }
     }
 

@@ -38,6 +38,8 @@ pub struct Row<'a> {
     /// `reuse=stream`.
     pub stays_on_stream: bool,
     pub keepers: Keepers,
+    /// Words of the form key=value.
+    pub notes: &'a str,
 }
 
 /// A cell of users' text, kept for as long as rows repeat it.
@@ -82,9 +84,8 @@ impl Rows {
         }
     }
 
-    /// `notes` are words of the form key=value.
     pub fn remark(&mut self, notes: &str) {
-        self.notes = [&self.notes, notes].join(" ").trim().into();
+        self.notes = notes.into();
     }
 
     pub fn bytes(&self) -> usize {
@@ -135,6 +136,9 @@ impl Rows {
                 row.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
             }
             row.push(b',');
+        }
+        if !entry.notes.is_empty() {
+            self.notes = [&self.notes, entry.notes].join(" ").trim().into();
         }
         if !self.notes.is_empty() {
             row.extend_from_slice(std::mem::take(&mut self.notes).as_bytes());

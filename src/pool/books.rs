@@ -123,13 +123,18 @@ impl Books {
         let start = self.space.commit(claim, block, request.stream);
         self.count_alloc(request.bytes, block.owner != OwnerId::NONE);
         if self.journal.is_listening() {
-            self.note_request(Action::Allocate, start, block.tag, request);
+            self.note_request((Action::Allocate, start, ""), block.tag, request);
         }
         start
     }
 
     #[inline(never)]
-    pub fn note_request(&mut self, action: Action, start: u64, tag: u16, request: &Request) {
+    pub fn note_request(
+        &mut self,
+        (action, start, notes): (Action, u64, &str),
+        tag: u16,
+        request: &Request,
+    ) {
         let (space, blocks) = (&self.space, &self.blocks);
         let source = request.source.as_ref().and_then(|it| it.text_so_far());
         let row = Row {
@@ -141,6 +146,7 @@ impl Books {
             source: source.unwrap_or_default(),
             stays_on_stream: request.user.owner != OwnerId::NONE,
             keepers: space.keepers_for(request.user),
+            notes,
         };
         self.journal.note(&row, Present { space, blocks });
     }

@@ -169,6 +169,11 @@ impl Pool {
         let pool = Arc::new(Self {
             books: Poisonable::new(books),
             postponed: Default::default(),
+            backend: match is_paged {
+                _ if is_counted => "counted",
+                true => "mapped",
+                false => "plain",
+            },
             backing,
             registry: registries().of(device),
             context: site.context,

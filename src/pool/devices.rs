@@ -38,12 +38,17 @@ pub fn device_stats(name: DeviceName) -> Result<(Stats, u64)> {
     Ok((stats, limit))
 }
 
-/// The pool that has a live block at `address`, and the block's requested bytes.
-pub fn find_block(address: u64) -> Option<(*const Pool, u64)> {
+/// The pool that has a live block at `address`, and the block's bytes and capacity.
+pub fn find_block(address: u64) -> Option<(*const Pool, [u64; 2])> {
     REGISTRIES.find_open(|pool| {
-        let find = |pool: &Pool| pool.books.lock().space.live(address);
-        let live = pool.is_usable().then(|| pool.contain(find))???;
-        Some((Arc::as_ptr(pool), live.block.requested))
+        let find = |pool: &Pool| {
+            let space = &pool.books.lock().space;
+            space
+                .live(address)
+                .map(|live| [live.block.requested, space.capacity_of(live)])
+        };
+        let sizes = pool.is_usable().then(|| pool.contain(find))???;
+        Some((Arc::as_ptr(pool), sizes))
     })
 }
 

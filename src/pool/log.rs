@@ -56,7 +56,7 @@ impl Pool {
 
     /// Tells the log of the card, and of the limits as they are now.
     pub(super) fn note_setting(&self) {
-        let backend = self.backing.as_pages().map_or("plain", |_| "mapped");
+        let backend = self.backend;
         let mut books = self.books.lock();
         let (device, card, limit) = (self.title.device, self.device_bytes, self.capacity(&books));
         let setting = format!("device={device} backend={backend} card={card} limit={limit}");

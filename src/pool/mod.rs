@@ -69,6 +69,8 @@ pub struct Pool {
     books: Poisonable<Books>,
     postponed: unused::Postponed,
     backing: Backing,
+    /// As the option is written.
+    backend: &'static str,
     registry: &'static Registry<Self>,
     context: Option<Arc<Context>>,
     ended_in_dead_context: AtomicBool,

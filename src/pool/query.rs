@@ -76,7 +76,7 @@ impl Pool {
         let tags = tags.map(|(name, stats)| (name.to_vec(), stats)).collect();
         let inventory = self.inventory(books, moment);
         (
-            explain::figures(&self.title, &inventory, figures, tags),
+            explain::figures((&self.title, self.backend), &inventory, figures, tags),
             inventory,
         )
     }

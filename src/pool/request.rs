@@ -275,8 +275,7 @@ impl Pool {
         let mut books = self.books.lock();
         let tag = books.blocks.count_oom(request.label);
         books.meter.count_oom();
-        books.journal.remark(&refusal.notes());
-        books.note_request(Action::Failure, 0, tag, request);
+        books.note_request((Action::Failure, 0, &refusal.notes()), tag, request);
         drop(books);
         let message = refusal.message(&self.title, request.source.as_deref());
         Error::new(Kind::OutOfMemory, message)

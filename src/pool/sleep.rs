@@ -89,7 +89,10 @@ impl Pool {
         }
         wards.retain(|&ward| books.space.rest(ward) != rest);
         let waits_for_device = |ward| rest == Rest::Asleep || books.saved.contains_key(ward);
-        if wards.iter().any(waits_for_device) && !books.space.can_synchronize()? {
+        if !books.space.order().ignores_streams()
+            && wards.iter().any(waits_for_device)
+            && !books.space.can_synchronize()?
+        {
             return Err(capture_in_the_way());
         }
         Ok(wards)

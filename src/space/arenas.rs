@@ -25,7 +25,7 @@ pub struct Arenas {
     /// By capture: those in progress, and some that have ended.
     joined: Map<u64, ArenaId>,
     /// One has ended that a graph may outlive by a moment only.
-    has_just_ended: bool,
+    pub has_just_ended: bool,
     /// The ranges of buffers that have been freed.
     pub spent: Vec<Extent>,
 }
@@ -128,6 +128,14 @@ impl Space {
         arena.blocks -= 1;
         if arena.blocks > 0 || arena.handle.is_some() {
             return;
+        }
+        // Back in the pool's heap, its graphs' memory could not sleep with their tag.
+        let has_graphs = arena
+            .touched()
+            .any(|fence| self.order.wait(fence) == Wait::Graph);
+        if has_graphs && arena.is_shared() && arena.ward.is_some() {
+            self.arenas.has_just_ended = true;
+            return self.wards.keep_for_graphs(id);
         }
         let arena = self.arenas.all.remove(id.0 as usize);
         let mut fences: Vec<_> = [Fence::PASSED].into_iter().chain(arena.touched()).collect();

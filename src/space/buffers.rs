@@ -34,6 +34,13 @@ impl Space {
         }
     }
 
+    pub fn capacity_of(&self, live: Live) -> u64 {
+        match live.arena.map(|id| &self.arenas.get(id).purpose) {
+            Some(Purpose::Buffer(_)) => self.heap_of(live.arena)[live.found.id].extent().size(),
+            _ => live.block.requested,
+        }
+    }
+
     /// Gives the block as it now is.
     fn change_buffer(&mut self, live: Live, change: impl FnOnce(&mut Runs) -> i64) -> Block {
         let Purpose::Buffer(committed) =

@@ -290,6 +290,7 @@ impl Space {
         let own = self.order.lane_of(user);
         // All polls come first, so that no set-aside block waits for a lane already visited.
         self.order.poll_all(own)?;
+        self.end_kept_twins();
         self.adopt_orphans();
         for _ in 0..self.order.listed_count() {
             self.visit(own, false)?;

@@ -33,6 +33,8 @@ pub struct Wards {
     all: Vec<Ward>,
     by_tag: std::collections::HashMap<Box<[u8]>, WardId>,
     twins: Map<(ArenaId, WardId), ArenaId>,
+    /// Twins that have ended but for their graphs.
+    kept: Vec<ArenaId>,
 }
 
 impl Wards {
@@ -44,6 +46,10 @@ impl Wards {
     pub(super) fn take_twins_of(&mut self, id: ArenaId) -> Vec<ArenaId> {
         let own = self.twins.extract_if(|(of, _), _| *of == id);
         own.map(|(_, twin)| twin).collect()
+    }
+
+    pub(super) fn keep_for_graphs(&mut self, id: ArenaId) {
+        self.kept.push(id);
     }
 
     pub(super) fn rest_of(&self, arena: &Arena) -> Rest {
@@ -153,9 +159,20 @@ impl Space {
     /// For a pool with no blocks and no open arena.
     pub fn end_wards(&mut self) {
         self.arenas.iter_mut().for_each(|arena| arena.ward = None);
+        self.end_kept_twins();
         for ward in std::mem::take(&mut self.wards).all {
             self.leave_arena(ward.ordinary);
         }
+    }
+
+    /// Those whose graphs have gone.
+    pub(super) fn end_kept_twins(&mut self) {
+        let had_news = self.take_news_of_arenas();
+        for id in std::mem::take(&mut self.wards.kept) {
+            self.arenas.get_mut(id).blocks += 1;
+            self.leave_arena(id);
+        }
+        self.arenas.has_just_ended = had_news;
     }
 
     /// Lets the pages of the wards' finished holes serve anywhere.

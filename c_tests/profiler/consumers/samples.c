@@ -6,6 +6,24 @@ static void save(weir_profiler *profiler, weir_format format, const char *path) 
     CHECK(file && fputs(report_of(profiler, format), file) != EOF && fclose(file) == 0);
 }
 
+/* Beside the profiler that is there, another, and two pools of one name. */
+static void save_process(const char *tag) {
+    weir_profiler *second = started("cuda:0", NULL);
+    weir_pool *pools[] = {new_pool_with("name=twin"), new_pool_with("name=twin,limit=8MiB")};
+    weir_span span;
+    char *text;
+    OK(weir_profiler_begin(second, "first", NULL, &span));
+    OK(weir_profiler_end(second, span));
+    OK(weir_tag_set(tag));
+    void *blocks[] = {take(pools[0], 100, NULL), take(pools[1], 200, NULL)};
+    OK(weir_metrics(&text));
+    FILE *file = fopen("process.prom", "w");
+    CHECK(file && fputs(text, file) != EOF && fclose(file) == 0);
+    weir_string_free(text);
+    for (int i = 0; i < 2; i++) give(pools[i], blocks[i], NULL), OK(weir_pool_destroy(pools[i]));
+    OK(weir_profiler_destroy(second));
+}
+
 /* Names that would break a careless writer, overlap, and times a month from the start. */
 SIM_TEST(awkward) {
     static const char *const names[] = {
@@ -37,6 +55,7 @@ SIM_TEST(awkward) {
     save(profiler, WEIR_FORMAT_JSON, "awkward.json");
     save(profiler, WEIR_FORMAT_PROMETHEUS, "awkward.prom");
     save(profiler, WEIR_FORMAT_CHROME_TRACE, "awkward.trace.json");
+    save_process(names[3]);
     OK(weir_profiler_destroy(profiler));
 }
 

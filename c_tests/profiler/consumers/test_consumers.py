@@ -46,7 +46,17 @@ class Json(unittest.TestCase):
 class Prometheus(unittest.TestCase):
     def test_promtool_finds_no_fault(self) -> None:
         command = ["promtool", "check", "metrics"]
-        subprocess.run(command, input=sample("awkward.prom"), encoding="utf-8", check=True)
+        for name in ("awkward.prom", "process.prom"):
+            subprocess.run(command, input=sample(name), encoding="utf-8", check=True)
+
+    def test_a_scrape_of_the_process_has_each_series_once(self) -> None:
+        families = list(text_string_to_metric_families(sample("process.prom")))
+        self.assertEqual(len({family.name for family in families}), len(families))
+        series = [one for family in families for one in family.samples]
+        self.assertEqual(len({(it.name, *it.labels.items()) for it in series}), len(series))
+        tags = [(it.labels["tag"], it.value) for it in series if it.name == "weir_tag_allocated_bytes"]
+        self.assertEqual(tags, [(NAMES[3], 100), (NAMES[3], 200)])
+        self.assertEqual({it.labels["id"] for it in series if it.labels.get("name") == "first"}, {"0", "1"})
 
     def test_the_official_parser_gives_back_names_and_figures(self) -> None:
         values = {

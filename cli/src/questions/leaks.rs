@@ -84,7 +84,8 @@ fn sample(live: &[Option<Block>], step: u64, names: &[Who], groups: &[usize]) ->
     Sample { step, holdings }
 }
 
-/// Whether it hardly ever falls, and rises in each third. A cache that has filled up does not.
+/// Whether it hardly ever falls, and rises in each third by a fair part of the whole. A cache that
+/// has filled up does not.
 fn keeps_rising(series: &[u64]) -> bool {
     let pairs = (0..series.len()).flat_map(|later| (0..later).map(move |at| (at, later)));
     let falls = pairs
@@ -94,7 +95,7 @@ fn keeps_rising(series: &[u64]) -> bool {
     let third = |at: usize| series[at * (series.len() - 1) / 3];
     series.len() >= LEAST_SAMPLES
         && falls * 32 <= pairs.count()
-        && (0..3).all(|at| third(at) < third(at + 1))
+        && (0..3).all(|at| third(at) + third(3).saturating_sub(third(0)) / 16 < third(at + 1))
 }
 
 /// For each step: bytes and blocks.

@@ -76,6 +76,7 @@ impl Steps {
                 .iter()
                 .for_each(|&anchor| places.entry(anchor).or_default().push(at));
         }
+        places.remove(&Anchor::Name(0));
         let vote = |likeness, most_per_step| {
             let mut votes = BTreeMap::<u64, Vec<_>>::new();
             for (&anchor, places) in &places {

@@ -137,3 +137,35 @@ pub fn random_log(seed: u64, operations: usize) -> (String, Vec<u64>) {
     }
     (log(&rows), totals)
 }
+
+/// A log of version 2. Each row is "action pointer MiB", and then any of "stream=", "tag=",
+/// "source=", "reuse=", "graph=", "arena=" and "notes=", where a `+` stands for a space.
+pub fn log_2<Row: AsRef<str>>(rows: impl IntoIterator<Item = Row>) -> String {
+    let mut text = HEADER.replace('\n', ",Source,Reuse,Graph,Arena,Notes\n");
+    for row in rows {
+        let words: Vec<_> = row
+            .as_ref()
+            .split(' ')
+            .map(|word| word.replace('+', " "))
+            .collect();
+        let cell = |key: &str| {
+            words
+                .iter()
+                .find_map(|word| word.strip_prefix(key))
+                .unwrap_or("")
+        };
+        let cells = [
+            "stream=", "tag=", "source=", "reuse=", "graph=", "arena=", "notes=",
+        ]
+        .map(cell);
+        let [pointer, bytes] = [1, 2].map(|at| words[at].parse::<u64>().unwrap() * MIB);
+        writeln!(
+            text,
+            "7,12:00:00.000000,{},{pointer:#x},{bytes},0{}",
+            words[0],
+            cells.join(",")
+        )
+        .unwrap();
+    }
+    text
+}

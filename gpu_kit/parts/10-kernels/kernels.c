@@ -267,3 +267,21 @@ POOL_TEST(a_graph_keeps_its_memory_while_other_pages_move, ON_GPU) {
     allow_leaks(); /* a graph's memory returns some time after the graph is gone */
     finish(pool);
 }
+
+#define WITH_OWN_KERNELS
+#include "../../../examples/server.c"
+
+static void write_pattern(void *to, size_t bytes, unsigned seed, weir_stream stream) {
+    launch(fill_kernel, (block){to, bytes, seed, stream}, stream, 0);
+}
+
+static void read_pattern(void *from, size_t bytes, unsigned seed, weir_stream stream) {
+    launch(check_kernel, (block){from, bytes, seed, stream}, stream, SLOW / 10);
+}
+
+GPU_TEST(the_servers_weights_and_caches_are_whole_after_each_wake) {
+    load_kernels();
+    serve();
+    allow_leaks();
+    finish(NULL);
+}

@@ -1,0 +1,63 @@
+"""PyTorch's tensors and graphs, asleep by name."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from weir import _shared
+from weir._errors import NotFoundError, WrongStateError
+from weir._pool import Pool
+from weir._scope import Scope
+from weir._tags import tag
+
+_gpus_by_name: dict[str, set[int]] = {}
+
+
+def sleepable(name: str) -> Scope[None]:
+    """Let what a `with` block allocates on the current GPU sleep as `name`, graphs included."""
+    return Scope("weir.torch.sleepable", lambda: _set_apart(name))
+
+
+@contextmanager
+def _set_apart(name: str) -> Iterator[None]:
+    if not torch.cuda.is_available() or torch.cuda.get_allocator_backend() != "weir":
+        raise WrongStateError("only Weir's memory can sleep: call weir.torch.install() first")
+    gpu = torch.cuda.current_device()
+    _shared.gpu_pool(gpu).set_apart(name)
+    _gpus_by_name.setdefault(name, set()).add(gpu)
+    if not torch.cuda.is_current_stream_capturing():
+        _make_workspaces()
+    with tag(name):
+        yield
+
+
+def _make_workspaces() -> None:
+    """cuBLAS keeps one for each stream, which all models share, so it must not sleep with the first."""
+    if torch.cuda.graph.default_capture_stream is None:
+        torch.cuda.graph.default_capture_stream = torch.cuda.Stream()
+    for stream in (torch.cuda.current_stream(), torch.cuda.graph.default_capture_stream):
+        if stream.device_index == torch.cuda.current_device():
+            with tag(None), torch.cuda.stream(stream), torch.no_grad():
+                square = torch.empty(16, 16, device="cuda")
+                torch.nn.functional.linear(square, square, square[0])
+
+
+def _pools(name: str) -> list[Pool]:
+    under = (gpus for known, gpus in _gpus_by_name.items() if f"{known}/".startswith(f"{name}/"))
+    pools = [_shared.gpu_pool(gpu) for gpu in sorted(set[int]().union(*under))]
+    if not pools:
+        raise NotFoundError(f"nothing was made in `with weir.torch.sleepable({name!r})`")
+    return pools
+
+
+def sleep(name: str, *, discard: bool = False) -> None:
+    """Give its GPU memory back. Nothing may touch its tensors or replay its graphs until `wake`."""
+    for pool in _pools(name):
+        pool.sleep(name, discard=discard)
+
+
+def wake(name: str) -> None:
+    """Bring it back at the same addresses. On each GPU that is all or nothing."""
+    for pool in _pools(name):
+        pool.wake(name)
