@@ -1,9 +1,8 @@
 //! Plays operations on a virtual pool, up to the first that fails.
 
 use anyhow::Result;
-use weir::weir_stats;
+use weir_rs::{Block, Error, Flags, Pool, Stats, Stream, Verdict};
 
-use crate::library::{self, Verdict, VirtualPool};
 use crate::trace::{Holder, Op, Request, Slot};
 
 pub struct Failure {
@@ -15,26 +14,25 @@ pub struct Failure {
 }
 
 pub struct Replay {
-    pool: VirtualPool,
-    address_by_slot: Vec<Option<u64>>,
+    pool: Pool,
+    block_by_slot: Vec<Option<Block<'static>>>,
     /// The thread's tag. Replays follow one another, so none finds it changed.
     holder: Holder,
     operations: u64,
     /// A request that the run died of is tried, but is no part of its peaks.
-    stats_at_death: Option<weir_stats>,
+    stats_at_death: Option<Stats>,
     pub failure: Option<Failure>,
 }
 
 impl Replay {
     /// `options` override what the recorded pool had.
     pub fn new(is_plain: bool, options: &str) -> Result<Self> {
-        library::set_tag(None)?;
+        weir_rs::set_tag(None)?;
         let backend = if is_plain { "plain" } else { "mapped" };
+        let options = format!("streams=on,sources=off,backend={backend},{options}");
         Ok(Self {
-            pool: VirtualPool::new(&format!(
-                "streams=on,sources=off,backend={backend},{options}"
-            ))?,
-            address_by_slot: Vec::new(),
+            pool: Pool::new("virtual", &options)?,
+            block_by_slot: Vec::new(),
             holder: Holder::default(),
             operations: 0,
             stats_at_death: None,
@@ -50,27 +48,26 @@ impl Replay {
         self.operations += 1;
         match op {
             Op::Allocate { slot, request } => {
-                let address = self.allocate(request, holder)?;
-                match self.address_by_slot.get_mut(slot) {
-                    Some(old) => *old = address,
-                    None => self.address_by_slot.push(address),
+                let block = self.allocate(request, holder)?;
+                match self.block_by_slot.get_mut(slot) {
+                    Some(old) => *old = block,
+                    None => self.block_by_slot.push(block),
                 }
             }
             Op::Free { slot, stream } => {
-                let address = self.address_by_slot[slot].take();
-                (self.pool).free(address.expect("only live slots are freed"), stream)?;
+                let block = self.block_by_slot[slot].take();
+                (block.expect("only live slots are freed")).free_on(Stream::imaginary(stream))?;
             }
             Op::Refused(request) => {
                 self.stats_at_death = Some(self.pool.stats()?);
-                let address = self.allocate(request, holder)?;
-                address.map_or(Ok(()), |address| self.pool.free(address, request.stream))?;
+                drop(self.allocate(request, holder)?);
             }
         }
         Ok(self.failure.is_none())
     }
 
     pub fn address(&self, slot: Slot) -> Option<u64> {
-        self.address_by_slot.get(slot).copied().flatten()
+        self.block_by_slot.get(slot)?.as_ref().map(Block::address)
     }
 
     pub fn operations(&self) -> u64 {
@@ -78,35 +75,33 @@ impl Replay {
     }
 
     pub fn capacity(&self) -> Result<u64> {
-        self.pool.capacity()
+        Ok(self.pool.parse_size("100%")? as u64)
     }
 
-    pub fn stats(&self) -> Result<weir_stats> {
-        self.stats_at_death.map_or_else(|| self.pool.stats(), Ok)
+    pub fn stats(&self) -> Result<Stats> {
+        Ok(self.stats_at_death.map_or_else(|| self.pool.stats(), Ok)?)
     }
 
-    fn allocate(&mut self, request: Request, holder: &Holder) -> Result<Option<u64>> {
+    fn allocate(&mut self, request: Request, holder: &Holder) -> Result<Option<Block<'static>>> {
         if *holder != self.holder {
-            library::set_tag(holder.tag())?;
+            weir_rs::set_tag(holder.tag())?;
             self.holder = holder.clone();
         }
-        let address =
-            (self.pool).allocate(request.bytes, request.stream, request.stays_on_stream)?;
-        let fail = |verdict| {
-            self.failure = Some(Failure {
-                operation: self.operations,
-                holder: holder.clone(),
-                verdict: Some(verdict),
-            });
+        let flags = match request.stays_on_stream {
+            true => Flags::REUSE_STREAM,
+            false => Flags::NONE,
         };
-        Ok(address.map_err(fail).ok())
-    }
-}
-
-impl Drop for Replay {
-    fn drop(&mut self) {
-        for &address in self.address_by_slot.iter().flatten() {
-            _ = self.pool.free(address, 0);
+        let stream = Stream::imaginary(request.stream);
+        match self.pool.alloc_with(request.bytes as usize, stream, flags) {
+            Err(Error::OutOfMemory(verdict)) => {
+                self.failure = Some(Failure {
+                    operation: self.operations,
+                    holder: holder.clone(),
+                    verdict: Some(*verdict),
+                });
+                Ok(None)
+            }
+            other => Ok(Some(other?)),
         }
     }
 }
