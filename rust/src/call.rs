@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use crate::sys::{self, weir_status};
 use crate::{Error, Result};
@@ -16,6 +18,10 @@ pub fn check(status: weir_status) -> Result<()> {
 
 pub fn c_string(text: impl Into<Vec<u8>>, what: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Error::InvalidArgument(format!("a NUL byte in the {what}")))
+}
+
+pub fn c_path(path: &Path) -> Result<CString> {
+    c_string(path.as_os_str().as_bytes(), "path")
 }
 
 /// # Safety

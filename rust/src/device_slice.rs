@@ -74,6 +74,10 @@ impl Pool {
                 self.device()
             )));
         }
+        if self.is_counted() {
+            let message = "a pool with backend=counted has no memory for a slice";
+            return Err(Error::InvalidArgument(message.into()));
+        }
         // The default stream's handle means that of the current context.
         stream.context().bind_to_thread()?;
         // SAFETY: the slice keeps the stream, and so does its drop until the block is freed.

@@ -51,6 +51,8 @@ pub enum Cause {
     DeviceFull,
     /// There was memory, but there were no addresses for it.
     AddressSpace,
+    /// The budget that the process shares with others.
+    SharedBudget,
     /// One that this crate has no name for.
     Other,
 }
@@ -63,6 +65,7 @@ impl Verdict {
             sys::WEIR_OOM_PROCESS_LIMIT => Cause::ProcessLimit,
             sys::WEIR_OOM_DEVICE_FULL => Cause::DeviceFull,
             sys::WEIR_OOM_ADDRESS_SPACE => Cause::AddressSpace,
+            sys::WEIR_OOM_SHARED_BUDGET => Cause::SharedBudget,
             _ => Cause::Other,
         }
     }

@@ -3,6 +3,7 @@
 
 mod arena;
 mod block;
+mod budget;
 mod call;
 #[cfg(feature = "cudarc")]
 mod device_slice;
@@ -17,6 +18,7 @@ mod tag;
 
 pub use arena::Arena;
 pub use block::{Block, Flags};
+pub use budget::{budget_report, join_budget};
 #[cfg(feature = "cudarc")]
 pub use cudarc;
 #[cfg(feature = "cudarc")]

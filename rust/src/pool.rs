@@ -1,12 +1,11 @@
 //! Pools: their life, limits and figures.
 
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 use std::sync::Arc;
 
-use crate::call::{c_string, check, copy, output, text_output};
+use crate::call::{c_path, c_string, check, copy, output, text_output};
 use crate::handler::Handler;
 use crate::sys::{self, weir_pool, weir_stream};
 use crate::{Format, Result, Stats, Stream};
@@ -19,6 +18,8 @@ struct Owner {
     raw: *mut weir_pool,
     device: String,
     is_virtual: bool,
+    #[cfg(feature = "cudarc")]
+    is_counted: bool,
     /// Dropped after the pool is destroyed.
     handler: Option<Box<Handler>>,
 }
@@ -55,6 +56,8 @@ impl Pool {
             raw,
             device: String::new(),
             is_virtual: false,
+            #[cfg(feature = "cudarc")]
+            is_counted: asks_to_be_counted(&options.to_string_lossy()),
             handler,
         };
         // SAFETY: a live pool, whose device's name is a C string.
@@ -82,6 +85,12 @@ impl Pool {
     #[inline]
     pub(crate) fn handle_of(&self, stream: Stream<'_>) -> Result<weir_stream> {
         stream.handle(self.0.is_virtual)
+    }
+
+    /// Whether its blocks may be addresses without memory, although its device is a GPU.
+    #[cfg(feature = "cudarc")]
+    pub(crate) fn is_counted(&self) -> bool {
+        self.0.is_counted
     }
 
     /// Reads a size as the options do: "1.5GiB", or a share of the device, "80%".
@@ -136,7 +145,7 @@ impl Pool {
 
     /// Logs the live blocks, and then every allocation and free, for the `weir` command.
     pub fn log_to(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = c_string(path.as_ref().as_os_str().as_bytes(), "path")?;
+        let path = c_path(path.as_ref())?;
         // SAFETY: a live pool and a C string.
         check(unsafe { sys::weir_pool_log_to(self.as_raw(), path.as_ptr()) })
     }
@@ -146,6 +155,15 @@ impl Pool {
         // SAFETY: a live pool; the path may be NULL.
         check(unsafe { sys::weir_pool_log_to(self.as_raw(), ptr::null()) })
     }
+}
+
+/// The C API does not tell a pool's backend, so this errs towards yes.
+#[cfg(feature = "cudarc")]
+fn asks_to_be_counted(options: &str) -> bool {
+    let defaults = std::env::var_os("WEIR_POOL_OPTIONS").unwrap_or_default();
+    let all = format!("{},{options}", defaults.to_string_lossy()).to_lowercase();
+    (all.split(',').filter_map(|option| option.split_once('=')))
+        .any(|(key, value)| key.contains("backend") && value.contains("counted"))
 }
 
 impl fmt::Debug for Pool {

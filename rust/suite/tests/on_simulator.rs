@@ -157,6 +157,19 @@ fn a_slice_keeps_its_stream_and_may_go_on_any_thread() -> Result<()> {
 
 #[test]
 #[ignore = "needs the simulated driver"]
+fn another_thread_does_not_free_on_its_own_per_thread_stream() -> Result<()> {
+    let gpu = Simulator::new();
+    let (pool, stream) = (one_block_pool(), gpu.context.per_thread_stream());
+    let next = gpu.context.new_stream()?;
+    let block = pool.alloc(BLOCK, (&stream).into())?;
+    write(&stream, block.address(), BLOCK);
+    std::thread::scope(|scope| _ = scope.spawn(move || drop(block)));
+    launch(&next, &mut pool.device_zeros(&next, BLOCK)?);
+    Ok(gpu.context.synchronize()?)
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
 fn blocks_wait_for_the_streams_that_are_named() -> Result<()> {
     let gpu = Simulator::new();
     let (pool, own, other) = (one_block_pool(), gpu.held_stream(), gpu.held_stream());
@@ -190,6 +203,8 @@ fn what_cannot_be_handed_out_is_refused_and_not_leaked() -> Result<()> {
         let refused = Pool::new(device, "limit=4MiB")?.host_filled(1, 0u8);
         assert!(matches!(refused, Err(Error::InvalidArgument(_))));
     }
+    let counted = Pool::new("cuda:0", "Backend = Counted")?.device_zeros::<u8>(&stream, 1);
+    assert!(matches!(counted, Err(Error::InvalidArgument(_))));
     let too_large = pool.device_zeros::<u16>(&stream, BLOCK);
     assert!(matches!(too_large, Err(Error::OutOfMemory(_))));
     gpu.fail(c"cuMemsetD8Async");
