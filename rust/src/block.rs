@@ -137,11 +137,31 @@ impl<'s> Block<'s> {
         check(unsafe { sys::weir_pool_record_stream(self.pool.as_raw(), self.pointer, handle) })
     }
 
-    /// Frees the block after the work queued on `stream`, which the caller has ordered after the
-    /// allocation. If that fails, it is freed on [`Stream::ANY`], and the error is returned.
+    /// Frees the block after the work queued on `stream`, and on its own. If that fails, it is
+    /// freed on [`Stream::ANY`], and the error is returned.
     #[inline]
     pub fn free_on(mut self, stream: Stream<'_>) -> Result<()> {
-        self.release(stream)
+        if stream == self.stream || stream == Stream::ANY || stream.is_imaginary() {
+            return self.release(stream);
+        }
+        // The memory's last owner may still have work queued on the block's own stream.
+        if self.stream != Stream::ANY && self.record_stream(self.stream).is_ok() {
+            return self.release(stream);
+        }
+        self.release(Stream::ANY)
+    }
+
+    /// Frees the block with no driver call and no wait. A stream callback may do so, as long as
+    /// the block is not the last owner of its pool.
+    ///
+    /// # Safety
+    /// No work uses the block any more, and its stream has got as far as its allocation.
+    pub unsafe fn free_idle(mut self) -> Result<()> {
+        self.release(Stream::IDLE)
+    }
+
+    pub(crate) fn stream_handle(&self) -> Result<sys::weir_stream> {
+        self.pool.handle_of(self.stream)
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 mod arena;
 mod block;
 mod budget;
+mod buffer;
 mod call;
 #[cfg(feature = "cudarc")]
 mod device_slice;
@@ -13,12 +14,14 @@ mod host_slice;
 mod pool;
 mod process;
 mod profiler;
+mod sleep;
 mod stream;
 mod tag;
 
 pub use arena::Arena;
 pub use block::{Block, Flags};
 pub use budget::{budget_report, join_budget};
+pub use buffer::Buffer;
 #[cfg(feature = "cudarc")]
 pub use cudarc;
 #[cfg(feature = "cudarc")]
@@ -28,6 +31,7 @@ pub use host_slice::HostSlice;
 pub use pool::Pool;
 pub use process::{Format, device_stats, gpu_count, metrics, system_report, version};
 pub use profiler::{Profiler, Span};
+pub use sleep::Contents;
 pub use stream::Stream;
 pub use tag::{Tag, set_tag};
 /// The C API, for what this crate does not wrap.

@@ -19,6 +19,8 @@ impl Stream<'_> {
     pub const DEFAULT: Self = Self::real(0);
     /// `WEIR_STREAM_ANY`: every stream of the device. Taking such a block back synchronises it.
     pub const ANY: Self = Self::real(usize::MAX);
+    /// `WEIR_STREAM_IDLE`.
+    pub(crate) const IDLE: Self = Self::real(-3isize as usize);
     const PER_THREAD: Self = Self::real(2);
 
     const fn real(handle: usize) -> Self {

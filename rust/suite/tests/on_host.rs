@@ -1,6 +1,7 @@
 //! The crate on host and virtual pools, which need no driver.
 #![forbid(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -198,5 +199,27 @@ fn each_span_ends_once() -> Result<()> {
     assert!(profiler.report(Format::ChromeTrace)?.contains("step/load"));
     profiler.clear()?;
     assert!(matches!(profiler.query("step"), Err(Error::NotFound(_))));
+    Ok(())
+}
+
+#[test]
+fn a_buffer_counts_for_what_is_committed() -> Result<()> {
+    let pool = host_pool();
+    let committed = || pool.stats().unwrap().allocated_bytes as usize;
+    let mut buffer = pool.reserve(1024 * MIB, Stream::ANY)?;
+    assert_eq!((buffer.bytes(), committed()), (1024 * MIB, 0));
+    buffer.resize(4 * MIB)?;
+    buffer.commit(100 * MIB..100 * MIB + 1)?;
+    assert_eq!(committed(), 6 * MIB);
+    buffer.decommit(2 * MIB..5 * MIB)?;
+    assert_eq!(committed(), 4 * MIB);
+    assert!(matches!(
+        buffer.resize(64 * MIB),
+        Err(Error::OutOfMemory(_))
+    ));
+    assert_invalid(buffer.commit(0..1025 * MIB), "buffer");
+    assert_invalid(buffer.commit(Range { start: 2, end: 1 }), "ends before");
+    drop(buffer);
+    assert_eq!(committed(), 0);
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use weir::cudarc::driver::sys::{self as cu, CUstream};
 use weir::cudarc::driver::{CudaContext, CudaStream, DevicePtrMut};
-use weir::{DeviceSlice, Error, Pool, Profiler, Result};
+use weir::{Contents, DeviceSlice, Error, Pool, Profiler, Result, Tag};
 
 const MIB: usize = 1 << 20;
 const BLOCK: usize = 4 * MIB;
@@ -253,5 +253,73 @@ fn a_span_times_its_stream() -> Result<()> {
     write(&stream, 0, 0);
     assert_eq!(profiler.query("step")?.total_ns, 3000);
     assert_eq!(weir::gpu_count()?, 2);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
+fn a_free_on_another_stream_waits_for_the_last_owner() -> Result<()> {
+    let gpu = Simulator::new();
+    let (own, other) = (gpu.context.new_stream()?, gpu.context.new_stream()?);
+    let pool = one_block_pool();
+    launch(&own, &mut pool.device_zeros(&own, BLOCK)?);
+    let block = pool.alloc(BLOCK, (&own).into())?;
+    block.free_on((&other).into())?;
+    launch(&other, &mut pool.device_zeros(&other, BLOCK)?);
+    Ok(gpu.context.synchronize()?)
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
+fn an_idle_free_waits_for_no_stream() -> Result<()> {
+    let gpu = Simulator::new();
+    let (pool, own, other) = (one_block_pool(), gpu.held_stream(), gpu.held_stream());
+    let block = pool.alloc(BLOCK, (&own).into())?;
+    let address = block.address();
+    write(&own, 0, 0);
+    // SAFETY: the memory is new, and that kernel does not use it.
+    unsafe { block.free_idle() }?;
+    assert_eq!(pool.alloc(BLOCK, (&other).into())?.address(), address);
+    Ok(gpu.context.synchronize()?)
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
+fn a_buffer_shrinks_in_the_order_of_its_stream() -> Result<()> {
+    let gpu = Simulator::new();
+    let (pool, own, other) = (one_block_pool(), gpu.held_stream(), gpu.held_stream());
+    let mut buffer = pool.reserve(1 << 30, (&own).into())?;
+    buffer.resize(BLOCK)?;
+    write(&own, buffer.address(), BLOCK);
+    buffer.decommit(0..BLOCK)?;
+    let early = pool.device_zeros::<u8>(&other, BLOCK);
+    assert!(matches!(early, Err(Error::OutOfMemory(_))));
+    own.synchronize()?;
+    launch(&other, &mut pool.device_zeros(&other, BLOCK)?);
+    Ok(gpu.context.synchronize()?)
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
+fn two_models_take_turns() -> Result<()> {
+    let gpu = Simulator::new();
+    let (pool, stream) = (one_block_pool(), gpu.context.new_stream()?);
+    let weights: Vec<u32> = (0..BLOCK as u32 / 4).collect();
+    let load = |tag| {
+        pool.set_apart(tag)?;
+        Tag::enter(tag).and_then(|_tag| pool.device_copied(&stream, &weights))
+    };
+    let first = load("first")?;
+    // SAFETY: `first` is not used until it has woken.
+    unsafe { pool.sleep("first", Contents::Keep) }?;
+    assert_eq!(pool.stats()?.asleep_bytes, BLOCK as u64);
+    let second = load("second")?;
+    assert!(matches!(pool.wake("first"), Err(Error::OutOfMemory(_))));
+    // SAFETY: `second` is only dropped.
+    unsafe { pool.sleep("second", Contents::Discard) }?;
+    pool.wake("first")?;
+    drop(second);
+    assert!(stream.clone_dtoh(&first)? == weights);
+    assert_eq!(pool.stats()?.asleep_bytes, 0);
     Ok(())
 }
