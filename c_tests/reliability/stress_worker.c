@@ -110,7 +110,8 @@ static void use_and_free(block b) {
     use(&b, b.lane->stream);
     const bool is_any = self->shared->synchronises && below(64) == 0;
     self->calls++;
-    const bool is_own = b.maker == b.lane && !b.owners && b.lane->kind != PER_THREAD && below(4) == 0;
+    const bool is_own = b.maker == b.lane && !b.owners && below(4) == 0 &&
+                        (b.lane->kind > PER_THREAD || self->shared->synchronises);
     give_up(&b, is_any ? WEIR_STREAM_ANY : is_own ? WEIR_STREAM_OWN : b.lane->stream);
 }
 
@@ -315,6 +316,12 @@ static void visit_with_another_pool(lane *lane) {
     CALL(weir_pool_destroy(pool));
 }
 
+static bool fits(weir_status status) {
+    self->ooms += status == WEIR_ERROR_OUT_OF_MEMORY;
+    if (status != WEIR_ERROR_OUT_OF_MEMORY && status != WEIR_ERROR_WRONG_STATE) CALL(status);
+    return status == WEIR_OK;
+}
+
 /* Under a tag that no other thread uses: a block in an arena, a buffer, and a sleep over both. */
 static void serve_a_model(weir_pool *pool, lane *lane) {
     char tag[32];
@@ -324,17 +331,17 @@ static void serve_a_model(weir_pool *pool, lane *lane) {
     if (weir_pool_set_apart(pool, tag) == WEIR_ERROR_UNAVAILABLE) return;
     CALL(weir_tag_set(tag));
     CALL(weir_arena_create(pool, tag, &arena));
-    if (weir_arena_alloc(arena, MiB, lane->stream, &weights) == WEIR_OK) work_on(weights, MiB, lane->stream);
+    if (fits(weir_arena_alloc(arena, MiB, lane->stream, &weights))) work_on(weights, MiB, lane->stream);
     CALL(weir_arena_destroy(arena));
     CALL(weir_pool_reserve(pool, GiB, &cache));
     CALL(weir_tag_set(NULL));
     for (size_t size = 3 * PAGE; size > 0; size -= PAGE)
-        if (weir_pool_resize(pool, cache, size, lane->stream) == WEIR_OK) work_on(cache, size, lane->stream);
-    const bool sleeps = self->shared->synchronises && weir_pool_sleep(pool, tag, below(2)) == WEIR_OK;
-    if (sleeps && weir_pool_wake(pool, tag) == WEIR_OK && weights) work_on(weights, MiB, lane->stream);
+        if (fits(weir_pool_resize(pool, cache, size, lane->stream))) work_on(cache, size, lane->stream);
+    const bool sleeps = self->shared->synchronises && fits(weir_pool_sleep(pool, tag, below(2)));
+    if (sleeps && fits(weir_pool_wake(pool, tag)) && weights) work_on(weights, MiB, lane->stream);
     const bool is_idle = sleeps && !weights;
     give(pool, weights, lane->stream), give(pool, cache, is_idle ? WEIR_STREAM_IDLE : lane->stream);
-    while (sleeps && weir_pool_wake(pool, tag) != WEIR_OK) sleep_ms(1);
+    while (sleeps && !fits(weir_pool_wake(pool, tag))) sleep_ms(1);
     self->allocs += 1 + (weights != NULL);
 }
 

@@ -261,6 +261,7 @@ fn verdict_json(failure: &Failure, summary: &Summary) -> Value {
         weir::WEIR_OOM_POOL_LIMIT => "pool_limit",
         weir::WEIR_OOM_PROCESS_LIMIT => "process_limit",
         weir::WEIR_OOM_DEVICE_FULL => "device_full",
+        weir::WEIR_OOM_SHARED_BUDGET => "shared_budget",
         weir::WEIR_OOM_ADDRESS_SPACE => "address_space",
         _ => "unknown",
     };

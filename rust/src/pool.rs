@@ -57,12 +57,20 @@ impl Pool {
             device: String::new(),
             is_virtual: false,
             #[cfg(feature = "cudarc")]
-            is_counted: asks_to_be_counted(&options.to_string_lossy()),
+            is_counted: false,
             handler,
         };
         // SAFETY: a live pool, whose device's name is a C string.
         owner.device = unsafe { copy(output(|name| sys::weir_pool_device(raw, name))?) };
         owner.is_virtual = owner.device == "virtual";
+        #[cfg(feature = "cudarc")]
+        {
+            // SAFETY: a live pool, and a place for the result.
+            let report =
+                unsafe { text_output(|to| sys::weir_pool_report(raw, sys::WEIR_FORMAT_JSON, to)) }?;
+            // Quotation marks in a name are escaped, so this can only be the key.
+            owner.is_counted = report.contains(r#""backend": "counted""#);
+        }
         let pool = Self(Arc::new(owner));
         if let Some(handler) = &pool.0.handler {
             // SAFETY: the pool is live, and its owner keeps the handler in place for longer.
@@ -155,15 +163,6 @@ impl Pool {
         // SAFETY: a live pool; the path may be NULL.
         check(unsafe { sys::weir_pool_log_to(self.as_raw(), ptr::null()) })
     }
-}
-
-/// The C API does not tell a pool's backend, so this errs towards yes.
-#[cfg(feature = "cudarc")]
-fn asks_to_be_counted(options: &str) -> bool {
-    let defaults = std::env::var_os("WEIR_POOL_OPTIONS").unwrap_or_default();
-    let all = format!("{},{options}", defaults.to_string_lossy()).to_lowercase();
-    (all.split(',').filter_map(|option| option.split_once('=')))
-        .any(|(key, value)| key.contains("backend") && value.contains("counted"))
 }
 
 impl fmt::Debug for Pool {

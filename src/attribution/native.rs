@@ -1,6 +1,6 @@
 //! Which frames of a native stack are worth naming.
 
-use crate::os::frames::{Function, functions_at, object_at};
+use crate::os::frames::{Function, Place, functions_at, place_of};
 
 /// The innermost is often the program's own wrapper, so its caller is named too.
 const FRAMES_SHOWN: usize = 2;
@@ -61,13 +61,22 @@ pub fn describe(stack: &[usize]) -> String {
 }
 
 fn frames_at(address: usize) -> Vec<String> {
-    let is_programs = |(name, _): &(String, usize)| !OBJECTS.iter().any(|o| name.starts_with(o));
-    let Some((object, offset)) = object_at(address).filter(is_programs) else {
+    let is_programs = |it: &Place| !OBJECTS.iter().any(|name| it.object.starts_with(name));
+    let Some(Place {
+        object,
+        offset,
+        exported_name,
+    }) = place_of(address).filter(is_programs)
+    else {
         return Vec::new();
     };
-    let (functions, place) = (functions_at(address), format!("{object}+{offset:#x}"));
+    let (mut functions, place) = (functions_at(address), format!("{object}+{offset:#x}"));
+    // The reader does not know libraries that were loaded after its first use.
     if functions.is_empty() {
-        return vec![place];
+        let Some(name) = exported_name else {
+            return vec![place];
+        };
+        functions.push(Function { name, line: None });
     }
     let describe = |function: &Function| match &function.line {
         Some((path, line)) => {

@@ -1,6 +1,7 @@
 //! The thread's return addresses, and their names.
 
 use std::ffi::{CStr, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::lock::{Holdable, Lock};
 use super::process::{self, ForkSafe, Once};
@@ -21,16 +22,28 @@ pub fn return_addresses() -> Box<[usize]> {
     addresses.into()
 }
 
-/// The name of the program or library that has `address`, and the offset there.
-pub fn object_at(address: usize) -> Option<(String, usize)> {
-    // SAFETY: zeroes are a valid `Dl_info`, `dladdr` takes any address, and its name is a C string.
+/// What the loader knows of an address.
+pub struct Place {
+    /// The program or library, without its folder.
+    pub object: String,
+    pub offset: usize,
+    pub exported_name: Option<String>,
+}
+
+pub fn place_of(address: usize) -> Option<Place> {
+    // SAFETY: zeroes are a valid `Dl_info`, `dladdr` takes any address, and its names are C strings.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         let is_known = libc::dladdr(address as *const c_void, &mut info) != 0;
         (is_known && !info.dli_fname.is_null()).then(|| {
             let path = CStr::from_ptr(info.dli_fname).to_string_lossy();
-            let name = path.rsplit('/').next().unwrap_or_default();
-            (name.into(), address - info.dli_fbase as usize)
+            let name = (!info.dli_sname.is_null()).then(|| CStr::from_ptr(info.dli_sname));
+            Place {
+                object: path.rsplit('/').next().unwrap_or_default().into(),
+                offset: address - info.dli_fbase as usize,
+                exported_name: name
+                    .map(|name| demangled(&backtrace::SymbolName::new(name.to_bytes()))),
+            }
         })
     }
 }
@@ -43,6 +56,7 @@ pub struct Function {
 
 /// Keeps a fork from catching the symbol reader's own lock.
 static READING: Lock<()> = Lock::new(());
+static HAS_READ: AtomicBool = AtomicBool::new(false);
 
 struct Reader;
 
@@ -60,6 +74,7 @@ pub fn functions_at(address: usize) -> Vec<Function> {
     }
     ONCE.run(watch);
     let (_reading, mut functions) = (READING.lock(), Vec::new());
+    HAS_READ.store(true, Relaxed);
     backtrace::resolve(address as *mut c_void, |symbol| {
         let path = symbol.filename().map(|path| path.display().to_string());
         functions.extend(symbol.name().map(|name| Function {
@@ -68,6 +83,14 @@ pub fn functions_at(address: usize) -> Vec<Function> {
         }));
     });
     functions
+}
+
+/// Debug information may be very large, so it is kept only while more names are expected.
+pub fn forget_debug_information() {
+    if HAS_READ.swap(false, Relaxed) {
+        let _reading = READING.lock();
+        backtrace::clear_symbol_cache();
+    }
 }
 
 fn demangled(symbol: &backtrace::SymbolName) -> String {

@@ -8,6 +8,7 @@ use super::Pool;
 use super::devices::REGISTRIES;
 use crate::error::Result;
 use crate::journal::{self, Journal, LogFile};
+use crate::os::frames::forget_debug_information;
 use crate::os::lock::Guard;
 use crate::os::process::{self, Once};
 
@@ -36,6 +37,7 @@ impl Pool {
             self.name_sources();
         }
         self.books.lock().start_log(file);
+        forget_debug_information();
         self.write_log();
         Ok(())
     }
@@ -74,6 +76,7 @@ impl Pool {
     pub(super) fn close_log(&self) {
         self.flush_log();
         self.journal().close();
+        forget_debug_information();
     }
 
     fn journal(&self) -> impl DerefMut<Target = Journal> {

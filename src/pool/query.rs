@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::explain::{self, Inventory};
 use crate::extent::{Extent, GRANULE};
 use crate::limits::Ceiling;
+use crate::os::frames::forget_debug_information;
 use crate::report::pool::{Layout, Summary};
 use crate::space::{Identity, Seen, Wait};
 use crate::stats::{Breakdown, Stats};
@@ -62,7 +63,9 @@ impl Pool {
 
     pub fn summary(&self) -> Summary {
         let (figures, inventory) = self.take_figures();
-        explain::with_holders(figures, &inventory)
+        let summary = explain::with_holders(figures, &inventory);
+        forget_debug_information();
+        summary
     }
 
     pub fn figures(&self) -> Summary {
@@ -83,7 +86,9 @@ impl Pool {
 
     pub fn layout(&self) -> Layout {
         let (books, moment, _) = self.take_moment(self.books.lock());
-        explain::layout(&self.title, &self.inventory(books, moment))
+        let layout = explain::layout(&self.title, &self.inventory(books, moment));
+        forget_debug_information();
+        layout
     }
 
     /// A request that would succeed on any stream without waiting for queued frees.

@@ -17,6 +17,7 @@ use crate::explain::Refusal;
 use crate::journal::Action;
 use crate::limits::Cause;
 use crate::os::cancel;
+use crate::os::frames::forget_debug_information;
 use crate::os::poison::{Locked, StillLocked};
 use crate::registry::Gate;
 use crate::space::{Stream, Terms, User, Wait};
@@ -278,6 +279,7 @@ impl Pool {
         books.note_request((Action::Failure, 0, &refusal.notes()), tag, request);
         drop(books);
         let message = refusal.message(&self.title, request.source.as_deref());
+        forget_debug_information();
         Error::new(Kind::OutOfMemory, message)
     }
 

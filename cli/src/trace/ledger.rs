@@ -182,7 +182,7 @@ impl<'a> Ledger<'a> {
         }
         if let Some(Undecided { death, frees, .. }) = self.undecided.take() {
             self.note(format!(
-                "the recording ends in a request that failed, for {}; with it, {} would have been live",
+                "the recording ends in 1 request that failed, for {}; with it, {} would have been live",
                 size(death.request.bytes),
                 size(death.needed_bytes)
             ));

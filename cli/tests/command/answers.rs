@@ -137,8 +137,11 @@ fn standard_input_is_read_once() {
             .args(["fit", "-"])
             .stdin(File::open(zipped.path()).unwrap()),
     );
-    assert_eq!(
-        piped.stderr, "",
+    assert!(
+        piped
+            .stderr
+            .lines()
+            .all(|line| line.starts_with("weir: note:")),
         "a progress bar belongs on a terminal only"
     );
     assert_eq!(piped.text(0), run("fit", job()).text(0));

@@ -50,7 +50,7 @@ fn a_programs_own_log_replays_to_its_peaks() {
         assert_eq!(weir::weir_pool_log_to(pool, null_mut()), 0);
     }
     let log = std::fs::read(log.path()).unwrap();
-    let answer = replay(&log);
+    let answer = run("replay --json", &log).json(1);
     assert_eq!(answer["peak_allocated_bytes"], stats.peak_allocated_bytes);
     assert_eq!(answer["peak_reserved_bytes"], stats.peak_reserved_bytes);
     assert_note(&answer, "1 request that failed");
@@ -263,11 +263,26 @@ fn a_stored_log_of_version_1_opens_whole() {
     assert_eq!(answer["operations"], 7);
     assert_eq!(answer["peak_allocated_bytes"], 14 * MIB + 1000);
     assert_note(&answer, "1 request that failed");
+    assert_note(&answer, "version 1 does not say");
     let holders = [
         ("model/kv", 8 * MIB),
         ("=a,\"b\"", 4 * MIB),
         ("é\\\n\\xff", 2 * MIB),
         ("(untagged)", 1000),
+    ];
+    assert_holders(stored, &holders);
+}
+
+/// The same for version 2.
+#[test]
+fn a_stored_log_of_version_2_opens_whole() {
+    let stored = include_bytes!("../stored/log-2.csv");
+    let answer = run("replay --json", stored).json(1);
+    assert_eq!(answer["failed_request"]["limit_bytes"], 64 * MIB);
+    let holders = [
+        ("model", 14 * MIB),
+        ("main (stored.c:20)", 8 * MIB),
+        ("(held for graphs)", 4 * MIB),
     ];
     assert_holders(stored, &holders);
 }

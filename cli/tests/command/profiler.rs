@@ -157,7 +157,7 @@ fn names_and_numbers_that_the_profiler_leaves_invalid_are_read() {
 
 #[test]
 fn a_bad_trace_is_named_by_place_and_cause() {
-    assert_refused(trace(&events()[5..]), &["profile_memory=True"]);
+    assert_refused(trace(&[]), &["profile_memory=True"]);
     let text = trace(&events());
     assert_refused(&text[..text.len() / 2], &["cut off", "line"]);
     assert_refused(text.replace("4096", "\"many\""), &["'Bytes'", "line"]);

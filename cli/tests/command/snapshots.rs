@@ -1,5 +1,5 @@
 use std::ffi::CStr;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use serde_json::{Value, json};
 
@@ -155,7 +155,7 @@ fn a_pools_own_snapshot_gives_its_blocks_by_tag() {
     let (mut pool, mut block, mut text) = (null_mut(), null_mut(), null_mut());
     // SAFETY: C strings, a live pool and places for results. The text is copied before its release.
     let snapshot = unsafe {
-        weir::weir_pool_create(c"virtual".as_ptr(), null(), &mut pool);
+        weir::weir_pool_create(c"virtual".as_ptr(), c"sources=off".as_ptr(), &mut pool);
         weir::weir_pool_alloc(pool, 555, null_mut(), &mut block);
         let (tag, dtype, shape) = (c"model/weights".as_ptr(), weir::WEIR_FLOAT16, [1001, 1003]);
         weir::weir_pool_alloc_tensor(pool, tag, dtype, shape.as_ptr(), 2, null_mut(), &mut block);

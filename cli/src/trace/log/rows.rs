@@ -250,7 +250,10 @@ impl<'a, 'sink> Rows<'a, 'sink> {
         }
         if self.blocks.has_kept_any() {
             self.ledger.note(GRAPHS_COUNT.into());
-        } else if layout.tag.is_some() && !layout.is_version_2() {
+        } else if layout.tag.is_some()
+            && !layout.is_version_2()
+            && self.ledger.summary.operations > 0
+        {
             self.ledger.note(
                 "a log of version 1 does not say what graphs held on to, nor its card, limits and \
                  rule of reuse; a run with graphs needed more"
