@@ -4,10 +4,11 @@
 //! A member owns a *seat* by a lock on one byte. Each of its figures is the length of a lock in
 //! that seat's part of a range, in granules. The text in the file only names the members.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::hash::Hasher;
 use std::io;
 use std::ops::Range;
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -31,6 +32,8 @@ pub enum Figure {
     Wanted,
     /// Not 0 while it is giving memory back.
     Giving,
+    /// Keeps changing while it asks, so that a member that was stopped meanwhile is told apart.
+    Pulse,
 }
 
 /// What a member says of itself.
@@ -46,6 +49,13 @@ pub struct Card {
 pub struct BudgetFile {
     file: File,
     path: PathBuf,
+    identity: Identity,
+}
+
+type Identity = Option<(u64, u64)>;
+
+fn identity(metadata: io::Result<Metadata>) -> Identity {
+    metadata.ok().map(|it| (it.dev(), it.ino()))
 }
 
 /// Two bytes a seat, apart so that locks never merge: one for owning it, one once its card is written.
@@ -96,7 +106,11 @@ impl BudgetFile {
                 ));
             }
         }
-        Ok(Self { file, path })
+        Ok(Self {
+            identity: identity(file.metadata()),
+            file,
+            path,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -105,8 +119,16 @@ impl BudgetFile {
 
     /// Whether newcomers would still find this file, and not another that took its name.
     pub fn is_current(&self) -> bool {
-        let identity = |it: io::Result<std::fs::Metadata>| it.ok().map(|it| (it.dev(), it.ino()));
-        identity(self.path.metadata()) == identity(self.file.metadata())
+        identity(self.path.metadata()) == self.identity
+    }
+
+    /// None if the program has closed the descriptor, whose number may be another file's by now.
+    pub fn if_open(self) -> Option<Self> {
+        if identity(self.file.metadata()) == self.identity {
+            return Some(self);
+        }
+        _ = self.file.into_raw_fd();
+        None
     }
 
     pub fn take_seat(&self, card: &Card) -> io::Result<u64> {

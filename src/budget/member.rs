@@ -16,6 +16,8 @@ pub struct Member {
     /// None in a forked child, until it takes a seat of its own.
     seat: Option<(BudgetFile, u64)>,
     held: u64,
+    /// False in a forked child, whose pages are still its parent's, until it grows.
+    has_paid: bool,
 }
 
 pub fn cannot_use(path: &Path, why: io::Error) -> Error {
@@ -26,7 +28,7 @@ pub fn cannot_use(path: &Path, why: io::Error) -> Error {
     )
 }
 
-/// The program's file and its first arguments, without their folders.
+/// The program, and the first file that it was given, such as a script, without their folders.
 fn own_name() -> String {
     let short = |word: std::ffi::OsString| {
         let is_shown = |c: &char| !c.is_control() && !"\"\\".contains(*c);
@@ -37,9 +39,13 @@ fn own_name() -> String {
             .into_owned();
         word.chars().filter(is_shown).collect::<String>()
     };
-    // Options may hold secrets, and the file may be a group's.
-    let words = std::env::args_os().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
-    let name = words.take(2).map(short).collect::<Vec<_>>().join(" ");
+    // Other arguments may be secrets, and the budget's file may be a group's.
+    let mut words = std::env::args_os();
+    let shown = [
+        words.next(),
+        words.take(8).find(|it| Path::new(it).is_file()),
+    ];
+    let name = Vec::from_iter(shown.into_iter().flatten().map(short)).join(" ");
     name.chars().take(MOST_NAME_CHARACTERS).collect()
 }
 
@@ -57,6 +63,7 @@ impl Member {
             card,
             seat: None,
             held: 0,
+            has_paid: true,
         };
         member.seated()?;
         if held > 0 && !member.try_take(held)? {
@@ -85,11 +92,21 @@ impl Member {
 
     /// Closing the file ends none of the parent's locks, and keeping it would keep them alive.
     pub fn forked(&mut self) {
-        self.seat = None;
+        self.forget_closed_file();
+        (self.seat, self.has_paid) = (None, false);
     }
 
-    /// Takes a seat if it has none, or if the file has been deleted.
+    fn forget_closed_file(&mut self) {
+        self.seat = (self.seat.take()).and_then(|(file, seat)| Some((file.if_open()?, seat)));
+    }
+
+    fn paid(&self) -> u64 {
+        if self.has_paid { self.held } else { 0 }
+    }
+
+    /// Takes a seat if it has none, or if the file has been deleted or closed.
     pub fn seated(&mut self) -> Result<()> {
+        self.forget_closed_file();
         if self
             .seat
             .as_ref()
@@ -101,7 +118,7 @@ impl Member {
         let sit = || {
             let file = BudgetFile::open(&self.path, true)?;
             let seat = file.take_seat(&self.card)?;
-            file.publish(&self.card.device, Figure::Held, seat, self.held)?;
+            file.publish(&self.card.device, Figure::Held, seat, self.paid())?;
             Ok((file.others_cards()?, file, seat))
         };
         let (others, file, seat) = match sit() {
@@ -150,13 +167,16 @@ impl Member {
     /// It raises its own figure before it adds up the others', so of two that race at least one
     /// sees the other.
     pub fn try_take(&mut self, bytes: u64) -> Result<bool> {
+        if self.seat.is_none() {
+            self.seated()?;
+        }
         let wanted = self.held + bytes;
         let others = self
             .publish(Figure::Held, wanted)
             .and_then(|()| self.sum_of_others(Figure::Held));
         let fits = others.map(|others| others + wanted <= self.card.budget_bytes);
         match fits {
-            Ok(true) => self.held = wanted,
+            Ok(true) => (self.held, self.has_paid) = (wanted, true),
             _ => self.give_back(0),
         }
         fits
@@ -165,7 +185,7 @@ impl Member {
     /// A figure that cannot be lowered stays too high until the next change, which is safe.
     pub fn give_back(&mut self, bytes: u64) {
         self.held = self.held.saturating_sub(bytes);
-        let _ = self.publish(Figure::Held, self.held);
+        let _ = self.publish(Figure::Held, self.paid());
     }
 
     /// The members on this device, this one included.
@@ -176,7 +196,7 @@ impl Member {
             .flat_map(|(file, _)| holders_in(file).unwrap_or_default());
         let others = others.filter(|holder| holder.device == self.card.device);
         others
-            .chain([holder(self.card.clone(), self.held, 0)])
+            .chain([holder(self.card.clone(), self.paid(), 0)])
             .collect()
     }
 }

@@ -7,6 +7,7 @@
 mod file;
 mod member;
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -34,6 +35,15 @@ static BUDGETS: [Budget; DeviceName::COUNT] = [const {
         member: Lock::new(None),
     }
 }; DeviceName::COUNT];
+
+thread_local! {
+    static OTHERS_LAST_SEEN: Cell<u64> = const { Cell::new(0) };
+}
+
+/// What the other members held in this thread's last `allowance`, on which its verdict rests.
+pub fn others_last_seen() -> u64 {
+    OTHERS_LAST_SEEN.get()
+}
 
 struct Budgets;
 
@@ -103,7 +113,8 @@ impl Budget {
     pub fn allowance(&self) -> Result<Allowance> {
         let used = self.with(|member| {
             member.seated()?;
-            Ok(member.held() + member.sum_of_others(Figure::Held)?)
+            OTHERS_LAST_SEEN.set(member.sum_of_others(Figure::Held)?);
+            Ok(member.held() + others_last_seen())
         });
         Ok(Allowance::new(
             Cause::SharedBudget,
@@ -141,7 +152,7 @@ impl Budget {
             .unwrap_or(0)
     }
 
-    /// Takes a seat again, should the file have been deleted.
+    /// Takes a seat again, should the file have been deleted or closed.
     pub fn stay_seated(&self) {
         self.with(Member::seated);
     }

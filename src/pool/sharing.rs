@@ -11,7 +11,7 @@ use super::attempt::Request;
 use super::devices::registries;
 use crate::budget::{self, Budget, Figure};
 use crate::cuda::gpu::Gpu;
-use crate::cuda::state;
+use crate::cuda::{forwarder, state};
 use crate::device_name::DeviceName;
 use crate::error::{Error, Kind, Result};
 use crate::extent::GRANULE;
@@ -24,6 +24,12 @@ const PATIENCE: Duration = Duration::from_millis(300);
 const MOST_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn join_budget(device: DeviceName, path: &Path, bytes: u64) -> Result<()> {
+    if device.gpu().is_some()
+        && forwarder::counts_our_memory()
+        && let Some(theirs) = std::env::var_os("WEIR_BUDGET").filter(|it| !it.is_empty())
+    {
+        return join_through_forwarder(&theirs.to_string_lossy(), path);
+    }
     let name = match device {
         DeviceName::Cuda(ordinal) => Gpu::open(ordinal)?.uuid()?,
         DeviceName::Host => "host".into(),
@@ -41,6 +47,17 @@ pub fn join_budget(device: DeviceName, path: &Path, bytes: u64) -> Result<()> {
     start_answering(device)
 }
 
+/// The forwarder has a seat for this copy's memory, which a second seat would count twice.
+fn join_through_forwarder(theirs: &str, path: &Path) -> Result<()> {
+    let their_path = theirs.rsplit_once(':').map(|(path, _)| Path::new(path));
+    match std::path::absolute(path).ok().as_deref() == their_path {
+        true => Ok(()),
+        false => Err(Error::wrong_state(format_args!(
+            "the process is in the budget of `weir run` already, and stays there until it ends"
+        ))),
+    }
+}
+
 /// Does nothing if this process has the thread already. A forked child has not.
 pub(super) fn start_answering(device: DeviceName) -> Result<()> {
     static STARTED_IN: [AtomicU32; DeviceName::COUNT] =
@@ -50,9 +67,10 @@ pub(super) fn start_answering(device: DeviceName) -> Result<()> {
         return Ok(());
     }
     let answer_for_good = move || {
+        let mut pulse = 0;
         loop {
             std::thread::sleep(LOOK_EVERY);
-            let _ = catch_unwind(|| answer(device, budget::of(device)));
+            pulse = catch_unwind(|| look(device, pulse)).unwrap_or(0);
         }
     };
     threads::spawn_unsignalled("weir-budget", answer_for_good).map_err(|error| {
@@ -64,8 +82,23 @@ pub(super) fn start_answering(device: DeviceName) -> Result<()> {
     })
 }
 
-fn answer(device: DeviceName, budget: &Budget) {
+fn next_pulse() -> u64 {
+    static BEATS: AtomicU32 = AtomicU32::new(0);
+    u64::from(BEATS.fetch_add(1, SeqCst) % (1 << 20) + 1) * GRANULE
+}
+
+/// Returns the others' pulse. One that stands still would have the pools drained for ever.
+fn look(device: DeviceName, last_pulse: u64) -> u64 {
+    let budget = budget::of(device);
     budget.stay_seated();
+    let pulse = budget.sum_of_others(Figure::Pulse);
+    if pulse != last_pulse {
+        answer(device, budget);
+    }
+    pulse
+}
+
+fn answer(device: DeviceName, budget: &Budget) {
     if budget.sum_of_others(Figure::Wanted) == 0
         || device.gpu().is_some() && state::check_driver().is_err()
     {
@@ -105,7 +138,8 @@ impl Pool {
     /// Asks the other members for `bytes`. Says whether they came.
     pub(super) fn ask_members(&self, request: &Request, bytes: u64) -> bool {
         let budget = self.budget();
-        let Some(enough) = budget.sum_of_others(Figure::Held).checked_sub(bytes) else {
+        // They may have given some back since the verdict.
+        let Some(enough) = budget::others_last_seen().checked_sub(bytes) else {
             return false;
         };
         let (started, mut backoff) = (Instant::now(), Backoff::default());
@@ -120,6 +154,7 @@ impl Pool {
             }
             // At each turn, since another thread that has stopped asking takes the figure down.
             budget.publish(Figure::Wanted, lacking);
+            budget.publish(Figure::Pulse, next_pulse());
             backoff.pause();
         };
         budget.publish(Figure::Wanted, 0);
