@@ -13,9 +13,11 @@ LINK_WEIR := -L$(LIB_DIR) -lweir -Wl,-rpath,$(LIB_DIR)
 
 # Programs ask the loader for the SONAME, which cargo does not create.
 # --workspace gives other crates the features that the command wants, or each would rebuild the other.
-lib:
+# The command looks for the forwarder beside itself.
+lib: forwarder
 	$(CARGO) build --release --locked --workspace --lib
 	@ln -sf libweir.so $(LIB_DIR)/libweir.so.0
+	@cmp -s $(FORWARDER) $(LIB_DIR)/libweir_run.so || install $(FORWARDER) $(LIB_DIR)
 
 sim:
 	@$(MAKE) --no-print-directory --silent -C sim/cuda BUILD=$(SIM_DIR)

@@ -36,11 +36,13 @@ choose_folders() {
     bin=$destdir$prefix/bin
     include=$destdir$prefix/include
     lib=$destdir$libdir
+    libexec=$destdir$prefix/libexec/weir
 }
 
 # Every path that an install writes.
 installed_files() {
     printf '%s\n' "$bin/weir" "${headers[@]/#include/"$include"}" \
+        "$libexec"/{libweir_run.so,libweir.so} \
         "$lib"/{libweir.a,libweir.so,"$soname"} "$lib/$soname".* \
         "$lib"/pkgconfig/weir{,-static}.pc "$lib"/cmake/weir/weir-config{,-version}.cmake
 }
@@ -65,7 +67,7 @@ pc_escape() {
 # copy_files BUILT PC_PREFIX
 copy_files() {
     local built=$1 pc_prefix=$2 pc_libdir=$libdir file
-    for file in libweir.so libweir.a weir; do
+    for file in libweir.so libweir.a libweir_run.so weir; do
         [[ -f $built/$file ]] || fail "$built/$file is missing: run make first, without sudo"
     done
 
@@ -80,6 +82,11 @@ copy_files() {
     # ldconfig would point the SONAME back at a higher version left from before.
     find -H "$lib" -maxdepth 1 -name "$soname.*" ! -name "$library" -delete
 
+    # The command finds these from its own path, whatever LIBDIR is. The forwarder's SONAME is the
+    # driver's, so it must stay out of the folders that ldconfig reads.
+    install -D -m 755 "$built/libweir_run.so" "$libexec/libweir_run.so"
+    ln -sf "$(realpath --relative-to="$libexec" "$lib")/$soname" "$libexec/libweir.so"
+
     [[ $libdir != "$prefix"/* ]] || pc_libdir='${prefix}'${libdir#"$prefix"}
     for file in weir.pc weir-static.pc; do
         render "$file" "$lib/pkgconfig" \
@@ -93,7 +100,7 @@ copy_files() {
 remove_files() {
     local folder
     installed_files | xargs --delimiter='\n' rm -f --
-    for folder in "$include/weir" "$lib/cmake/weir"; do
+    for folder in "$include/weir" "$lib/cmake/weir" "$libexec"; do
         [[ ! -d $folder ]] || rmdir --ignore-fail-on-non-empty "$folder"
     done
 }

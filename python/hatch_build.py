@@ -38,7 +38,8 @@ class NativeFiles(BuildHookInterface):  # type: ignore[type-arg]
             ]
             subprocess.run(build, cwd=root, check=True)
         # These rules alone: the rest of the Makefile cannot take a space in the checkout's path.
-        make = ["make", "-f", "python/rules.mk", "python", "--old-file=lib", "BUILD=build/wheel"]
+        rules = ["-f", "python/rules.mk", "-f", "forwarder/rules.mk"]
+        make = ["make", *rules, "python", "--old-file=lib", "BUILD=build/wheel"]
         subprocess.run([*make, f"LIB_DIR={target}/release"], cwd=root, check=True)
 
         for folder in ("lib", "include"):

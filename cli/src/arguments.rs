@@ -1,10 +1,11 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-/// Will it fit, and who holds the memory? Answers from a trace, with no GPU.
+/// Will it fit, and who holds the memory? Answers from a trace, with no GPU, or from a program.
 #[derive(Parser)]
 #[command(name = "weir", version)]
 #[command(after_help = "Exit status: 0 it fits, 1 it does not fit, 2 an error.")]
@@ -74,11 +75,54 @@ pub enum Command {
         #[arg(short, long, value_name = "PAGE.html")]
         output: PathBuf,
     },
+    /// Limit and explain a CUDA program's memory, with no change to it (not yet tried on a GPU)
+    #[command(
+        after_help = "So far this has run only on a simulated driver, not on a GPU.
+Exit status: the program's; 125 Weir could not start it, 126 it cannot be run, 127 it was not found."
+    )]
+    Run(Launch),
+    /// Show who holds what of a budget
+    Top(Top),
     /// Print the driver, the GPUs, what they support and the options in force
     Doctor {
         #[command(flatten)]
         form: Form,
     },
+}
+
+#[derive(Args)]
+pub struct Launch {
+    /// The most that each process may hold on each GPU, such as 8GiB or 50%
+    #[arg(long, value_name = "SIZE")]
+    pub limit: Option<String>,
+    /// Share SIZE of each GPU with every process that names this file
+    #[arg(long, value_name = "PATH:SIZE")]
+    pub budget: Option<String>,
+    /// Write logs for `weir replay` there, one for each process and GPU
+    #[arg(long, value_name = "DIR")]
+    pub log: Option<PathBuf>,
+    /// Time every kernel, and print the table at the end; needs CUPTI
+    #[arg(long)]
+    pub kernels: bool,
+    /// Serve cudaMalloc from a pool; cudaIpcGetMemHandle then fails
+    #[arg(long)]
+    pub pool: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// The budget's file [default: that of $WEIR_BUDGET]
+    #[arg(value_name = "PATH")]
+    pub budget: Option<PathBuf>,
+    /// Print the table once, as when the output is not a terminal
+    #[arg(long, conflicts_with = "json")]
+    pub plain: bool,
+    /// Print JSON once
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -2,11 +2,14 @@
 #![deny(unsafe_code)]
 
 mod arguments;
+#[allow(unsafe_code)]
+mod budget_calls;
 mod census;
 mod commands;
 #[allow(unsafe_code)]
 mod host_memory;
 mod inference;
+mod launch;
 #[allow(unsafe_code)]
 mod library;
 mod output;
@@ -16,6 +19,7 @@ mod replay;
 mod run;
 mod search;
 mod tape;
+mod top;
 mod trace;
 mod words;
 
@@ -28,10 +32,13 @@ use arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
+    let log_folder = std::env::var_os("WEIR_LOG_DIR");
     if !matches!(command, Command::Doctor { .. }) {
         library::disable_logs();
     }
     let fitted = match &command {
+        Command::Run(launch) => return launch::run(launch, log_folder),
+        Command::Top(top) => top::show(top),
         Command::Replay { input, card, form } => {
             commands::replay(input, card.capacity.as_deref(), form.json)
         }
