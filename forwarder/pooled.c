@@ -26,7 +26,10 @@ static CUresult result_of(weir_status status) {
 
 CUresult alloc_pooled(weir_pool *pool, handle *pointer, size_t bytes) {
     void *block;
-    TRY(result_of(weir()->pool_alloc(pool, bytes, WEIR_STREAM_ANY, &block)));
+    const weir_status status = weir()->pool_alloc(pool, bytes, WEIR_STREAM_ANY, &block);
+    /* At exit, Weir stops before the driver does. */
+    if (status == WEIR_ERROR_UNAVAILABLE) return driver()->cuMemAlloc_v2(pointer, bytes);
+    TRY(result_of(status));
     const int gpu = current_gpu();
     *pointer = (uintptr_t)block;
     add_holding((struct holding){POOLED, *pointer, bytes, gpu, NULL, current_context()});

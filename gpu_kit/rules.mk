@@ -17,7 +17,7 @@ gpu-kit: gpu-kit-parts
 	[ $$size -lt $(KIT_MOST_MIB) ] && [ $$seconds -le $(KIT_MOST_SECONDS) ] || \
 	    { echo "The kit must stay under $(KIT_MOST_MIB) MiB and $(KIT_MOST_SECONDS) s"; exit 1; }
 
-gpu-kit-parts: lib suite python bench-replay gpu-kit-profiler \
+gpu-kit-parts: lib cli suite python bench-replay gpu-kit-profiler $(RUN_DIR)/fill-asked \
     $(addprefix $(KIT_WORK)/,kernels driver-costs conformance)
 	rm -rf $(filter-out $(KIT_PROFILER),$(wildcard $(KIT_DIR)/parts/*))
 	mkdir -p $(KIT_DIR)/lib $(KIT_DIR)/parts/50-race/build $(KIT_DIR)/parts/50-race/bench/traces
@@ -27,6 +27,11 @@ gpu-kit-parts: lib suite python bench-replay gpu-kit-profiler \
 	echo "Weir $$(git describe --always --dirty 2>/dev/null)" >$(KIT_DIR)/version.txt
 	cp $(LIB_DIR)/libweir.so $(KIT_DIR)/lib/libweir.so.0
 	ln -sf libweir.so.0 $(KIT_DIR)/lib/libweir.so
+	install -D -s $(LIB_DIR)/weir $(KIT_DIR)/bin/weir
+	install -D $(FORWARDER) $(KIT_DIR)/libexec/weir/libweir_run.so
+	ln -sf ../../lib/libweir.so.0 $(KIT_DIR)/libexec/weir/libweir.so
+	cp $(RUN_DIR)/fill-asked $(KIT_DIR)/parts/80-run
+	gpu_kit/parts/80-run/build $(KIT_DIR)/parts/80-run/static_runtime || [ $$? = 77 ]
 	cp $(KIT_WORK)/kernels $(KIT_DIR)/parts/10-kernels
 	cp $(KIT_WORK)/driver-costs $(KIT_DIR)/parts/40-driver-costs
 	cp $(KIT_WORK)/conformance sim/cuda/tests/conformance.expected \

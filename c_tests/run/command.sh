@@ -113,6 +113,11 @@ test_a_program_that_uses_weir_is_counted_once() {
     done
 }
 
+test_exit_handlers_may_allocate_and_free() {
+    run --limit 64MiB "$programs/tests" --no-skips allocates_at_exit
+    run --pool "$programs/tests" --no-skips allocates_at_exit
+}
+
 test_kernels() {
     run --kernels "$programs/tests" --no-skips launches_kernels
     has err "^Kernels on cuda:0: 3 measured"
@@ -188,6 +193,16 @@ test_signals_pass_both_ways() {
     await test -s pid
     { kill -KILL $! && wait $!; } 2>/dev/null
     await has_ended "$(<pid)"
+}
+
+# The terminal signals the whole group itself, so a program that has left it hears nothing.
+test_an_interrupt_from_the_terminal_is_not_sent_again() {
+    export weir
+    echo 'trap "echo interrupted" INT; touch ready; until [ -e over ]; do sleep 0.01; done' >program
+    { await test -e ready; printf '\3'; sleep 0.3; touch over; } |
+        timeout 60 script -qec 'exec env --default-signal "$weir" run setsid sh program' /dev/null >out
+    has out "never came through"
+    lacks out interrupted
 }
 
 # In the background, until the descriptor `hold` is closed.

@@ -43,6 +43,16 @@ POOLED_TEST(a_free_on_a_stream_keeps_its_order) {
     work_on((void *)block, 64 * MiB, second);
 }
 
+POOLED_TEST(a_capture_survives_a_request) {
+    handle block;
+    CUgraph graph;
+    CUstream stream = new_stream();
+    CU(cuMemAlloc_v2(&block, 40 * MiB) || cuMemFree_v2(block));
+    CU(cu.StreamBeginCapture(stream, CAPTURE_RELAXED));
+    CU(cuMemAlloc_v2(&block, 60 * MiB));
+    CU(cu.StreamEndCapture(stream, &graph));
+}
+
 POOLED_TEST(a_block_has_its_own_range_and_no_ipc) {
     handle first, second, start, exported[8];
     size_t bytes;

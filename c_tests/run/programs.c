@@ -8,6 +8,19 @@ RUN_TEST(launches_kernels) {
     for (int i = 0; i < 3; i++) simcupti_launch(0, 1, "_Z4spinm", 5000);
 }
 
+static handle kept;
+
+static void allocate_and_free(void) {
+    handle block;
+    if (cuMemAlloc_v2(&block, MiB) || cuMemFree_v2(block) || cuMemFree_v2(kept)) _exit(1);
+}
+
+RUN_TEST(allocates_at_exit) {
+    atexit(allocate_and_free);
+    CU(cuMemAlloc_v2(&kept, MiB));
+    allow_leaks();
+}
+
 RUN_TEST(is_killed) {
     handle block;
     CU(cuMemAlloc_v2(&block, 24 * MiB));

@@ -103,6 +103,17 @@ check_layout() {
     same "$(find "$work/plain" ! -perm -o=r -o -type d ! -perm -o=x)" ""
 }
 
+# check_run PREFIX...: the command finds what it loads into a program, here on the simulated driver.
+check_run() {
+    local prefix programs=$repository/build/run
+    make --silent -C "$repository" "$programs/fill-linked"
+    for prefix; do
+        same "$(LD_LIBRARY_PATH=$programs/driver XDG_CACHE_HOME=$work/cache \
+            "$prefix/bin/weir" run --limit 32MiB "$programs/fill-linked" 2>/dev/null)" \
+            "32 of 32 MiB, 0 free"
+    done
+}
+
 check_pkg_config() (
     enter_examples
     same "$(PREFIX=$work/plain bash -e pkg-config.sh | grep -c "^Weir $version gave 0x")" 2
@@ -182,6 +193,7 @@ check_staged() {
 check_moved() {
     mv "$work/before-move" "$work/moved"
     check_cmake "$work/moved"
+    check_run "$work/moved"
     mv "$work/plain" "$work/plain-moved"
     pkg_config_links "$work/plain-moved/lib" --define-prefix
     mv "$work/plain-moved" "$work/plain"
@@ -222,6 +234,7 @@ step check_loader_cache
 step rm -r "$tree"
 version=$(pkg-config --modversion "$work/plain/lib/pkgconfig/weir.pc")
 step check_layout
+step check_run "$work"/{plain,split} "$odd"
 step check_pkg_config
 step pkg_config_links "$odd/lib64"
 step pkg_config_links "$work/elsewhere/lib"
