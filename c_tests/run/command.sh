@@ -27,7 +27,10 @@ has() { grep -Eq -- "$2" "$1" || fail "$1 lacks: $2"; }
 lacks() { ! grep -Eq -- "$2" "$1" || fail "$1 has: $2"; }
 counts() { [[ $(grep -Ec -- "$3" "$2") == "$1" ]] || fail "$2 has not $1 of: $3"; }
 await() {
-    for _ in {1..1000}; do "$@" 2>/dev/null && return || sleep 0.01; done
+    for _ in {1..1000}; do
+        "$@" 2>/dev/null && return
+        sleep 0.01
+    done
     fail "never: $*"
 }
 

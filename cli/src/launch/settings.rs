@@ -55,7 +55,8 @@ impl Budget {
 
     /// Says now what the program would otherwise learn at its first request.
     fn check(&self) -> Result<()> {
-        if !self.path.is_file() && (self.path.is_dir() || self.path.symlink_metadata().is_err()) {
+        // The first member makes the file, in the folder if the path is one.
+        if self.path.is_dir() || self.path.symlink_metadata().is_err() {
             let has_folder = self.path.parent().is_none_or(|folder| folder.is_dir());
             ensure!(
                 has_folder,
