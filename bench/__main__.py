@@ -46,7 +46,7 @@ def measure(args: argparse.Namespace) -> Json:
         if folder := getattr(args, kind):
             rivals = Race(launcher, contenders.select(field_names, gpu=args.gpu))
             lag = args.lag if kind == "streams" else None
-            plan = Plan(None, args.tight and kind != "c10", lag, args.jobs)
+            plan = Plan(None, args.tight and kind not in contenders.TIMED_ONLY, lag, args.jobs)
             run[kind] = rivals.traces(find_traces([folder]), plan)
     if args.micro:
         print("bench: hot loops", file=sys.stderr)
@@ -120,6 +120,7 @@ def parser() -> argparse.ArgumentParser:
         "--survivors", type=Path, metavar="FOLDER", help="and on those with long-lived small blocks"
     )
     add("--c10", type=Path, metavar="FOLDER", help="and on these, through PyTorch's interface")
+    add("--sources", type=Path, metavar="FOLDER", help="and on these, against sources=off")
     add("--micro", action="store_true", help="also run the hot loops")
     add("--growth", action="store_true", help="also measure large pools and the log (valgrind)")
     add("--capacity", type=positive, metavar="BYTES", help="the card's size in the timed run")

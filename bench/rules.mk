@@ -7,7 +7,7 @@ BENCH_RUN = $(PYTHON) -m bench run --build $(BENCH_DIR) --sim $(SIM_DIR) \
     --weir $(LIB_DIR)/libweir.so
 BENCH_ANY := --tight --lag 200 --save $(BENCH_RESULTS)
 BENCH_ALL := $(BENCH_ANY) --micro --growth --streams bench/traces/streams \
-    --survivors bench/traces/survivors --c10 bench/traces
+    --survivors bench/traces/survivors --c10 bench/traces --sources bench/traces
 
 BENCH_CONTENDERS := $(patsubst bench/%.c,$(BENCH_DIR)/%.so,$(wildcard bench/contenders/*.c))
 BENCH_REPLAY := $(patsubst bench/replay/%.cpp,$(BENCH_DIR)/objects/%.o,\

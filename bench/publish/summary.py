@@ -13,6 +13,7 @@ TITLES = {
     "weir-attached": "Weir, attached",
     "weir-stream": "Weir, `reuse=stream`",
     "weir-vouched": "The same, vouched for",
+    "weir-unsourced": "Weir, `sources=off`",
     "weir-c10": "Weir",
     "weir-c10-side": "Weir, side stream",
     "torch-c10": "PyTorch",

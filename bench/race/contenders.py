@@ -70,6 +70,7 @@ CONTENDERS = {
     "weir-attached": Contender("weir.c", env={"WEIR_RACE_ATTACH": "1"}),
     "weir-stream": Contender("weir.c", env={"WEIR_POOL_OPTIONS": "reuse=stream"}),
     "weir-vouched": Contender("weir.c", env={"WEIR_RACE_VOUCH": "1"}),
+    "weir-unsourced": Contender("weir.c", env={"WEIR_POOL_OPTIONS": "sources=off"}),
     "torch-c10": Contender("c10.cpp", TORCH, EXPANDABLE),
     "torch-c10-side": Contender("c10.cpp", TORCH, EXPANDABLE | ON_THE_SIDE),
     "weir-c10": Contender("c10.cpp", TORCH, has_adapter=True),
@@ -81,7 +82,9 @@ FIELDS = {
     "streams": "torch-exp,weir,weir-stream,weir-vouched",
     "survivors": "torch-exp,weir",
     "c10": "torch-c10,weir-c10,torch-c10-side,weir-c10-side",
+    "sources": "weir,weir-unsourced",
 }
+TIMED_ONLY = ("c10", "sources")
 
 
 def select(names: str, *, gpu: bool) -> dict[str, Contender]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
 from . import growth, prices
+from .contenders import TIMED_ONLY
 from .results import (
     CARDS,
     TIGHT_CARDS,
@@ -28,6 +29,7 @@ FURTHER_TITLES = {
     "streams": "Several streams",
     "survivors": "Small blocks that outlive large ones",
     "c10": "Through c10::Allocator",
+    "sources": "Tracing blocks to their lines",
 }
 
 
@@ -194,10 +196,10 @@ def further_rows(traces: Json, kind: str) -> Rows:
         lines["lagging: waits on a 1.05 x card"] = (waits("at_1.05"), ",.0f")
     rows = [["", *names]]
     for label, row in traces.items():
-        if kind != "c10":
+        if kind not in TIMED_ONLY:
             rows.append([label, *[""] * len(names)])
         for what, (metric, form) in lines.items():
-            title = f"{label}, {what}" if kind == "c10" else f"  {what}"
+            title = f"{label}, {what}" if kind in TIMED_ONLY else f"  {what}"
             rows.append([title, *(cell(metric, row[name], form) for name in names)])
     return rows
 

@@ -168,6 +168,9 @@ def targets(run: Json) -> Iterator[Target]:
         yield from survivor_targets(run["survivors"])
     if run.get("c10"):
         yield from c10_targets(run["c10"])
+    if run.get("sources"):
+        cost = over(run["sources"], figure("ns_per_op"), WEIR, "weir-unsourced", geometric_mean)
+        yield Target("time with sources / with sources=off", cost, "<=", 1.1)
     yield from micro_targets(run["micro"])
     if run["growth"]:
         yield from growth_targets(run["growth"])

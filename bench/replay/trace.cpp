@@ -55,8 +55,26 @@ class Builder {
 public:
     void add(const Row &row) {
         const std::string_view action = row[kAction];
-        if (action != "allocate" && action != "free" && action != "allocate failure")
-            throw std::invalid_argument("Action is not allocate, free or allocate failure");
+        if (action == "free" || action == "sleep" || action == "resize") apply("free", row);
+        if (action == "allocate" || action == "wake" || action == "resize") apply("allocate", row);
+        else if (action == "allocate failure" || action == "hold" || action == "end") skip();
+        else if (action != "free" && action != "sleep")
+            throw std::invalid_argument("Action is none that a log has");
+    }
+
+    void skip() { ++trace_.skipped; }
+
+    Trace finish() {
+        if (trace_.ops.empty()) throw std::invalid_argument("the log has no allocations");
+        for (const auto &[pointer, op] : live_)
+            trace_.leftovers.push_back({op.bytes, op.block, op.stream, true});
+        std::ranges::sort(trace_.leftovers, {}, &Op::block);
+        trace_.streams = streams_.size();
+        return std::move(trace_);
+    }
+
+private:
+    void apply(std::string_view action, const Row &row) {
         const uint64_t pointer = number(row, kPointer, 16), bytes = number(row, kSize, 10);
         const uint16_t stream = stream_index(number(row, kStream, 16));
 
@@ -77,18 +95,6 @@ public:
         }
     }
 
-    void skip() { ++trace_.skipped; }
-
-    Trace finish() {
-        if (trace_.ops.empty()) throw std::invalid_argument("the log has no allocations");
-        for (const auto &[pointer, op] : live_)
-            trace_.leftovers.push_back({op.bytes, op.block, op.stream, true});
-        std::ranges::sort(trace_.leftovers, {}, &Op::block);
-        trace_.streams = streams_.size();
-        return std::move(trace_);
-    }
-
-private:
     uint16_t stream_index(uint64_t handle) {
         constexpr uint64_t kLegacy = 1; // another name for the default stream
         auto found = streams_.try_emplace(handle == kLegacy ? 0 : handle, streams_.size()).first;

@@ -116,6 +116,11 @@ class Logs(unittest.TestCase):
                 _, result = race(log, contender="raw")
                 self.assertEqual((result["ops"], result["peak_live"]), (3, BLOCK + 512))
 
+    def test_a_block_that_sleeps_or_is_resized_is_freed_and_made_again(self):
+        log = self.CLEAN + row("sleep", 0x200, 512) + row("wake", 0x200, 512) + row("end", 0, 0)
+        _, result = race(log + row("resize", 0x200, 2 * BLOCK), contender="raw")
+        self.assertEqual((result["ops"], result["peak_live"]), (7, 2 * BLOCK))
+
     def test_a_bad_log_is_refused_with_its_line(self):
         for log, message in {
             "{}": "log.csv:1: the header",

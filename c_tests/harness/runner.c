@@ -163,7 +163,7 @@ static bool is_selected(const char *name, char **filters) {
 
 static void clear_settings(void) {
     static const char *const SETTINGS[] = {"WEIR_POOL_OPTIONS", "WEIR_PROFILER_OPTIONS",
-                                           "WEIR_GPU_LIMIT", "WEIR_LOG_DIR"};
+                                           "WEIR_GPU_LIMIT", "WEIR_BUDGET", "WEIR_LOG_DIR"};
     for (size_t i = 0; i < COUNT_OF(SETTINGS); i++) unsetenv(SETTINGS[i]);
 }
 

@@ -210,12 +210,16 @@ static unsigned sweep_step(unsigned step, unsigned kinds) {
     FAIL("step %u makes too many driver calls", step);
 }
 
+/* The names of native frames are cached for the process, which would look like a leak. */
+static size_t name_the_sweep(char *text, size_t size) { return (size_t)snprintf(text, size, "sweep"); }
+
 void sweep(void (*scenario)(void), unsigned faults, void (*check)(void), void (*finish)(void)) {
     swept.scenario = scenario, swept.check = check, swept.finish = finish;
     count_heap_exactly();
     watch_for_failure();
     CU(cu.Init(0));
     describe_failure("no fault");
+    OK(weir_set_source_finder(name_the_sweep));
     run_once();
     const unsigned steps = run.steps;
     const size_t warm_heap_bytes = heap_bytes();

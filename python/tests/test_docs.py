@@ -7,7 +7,8 @@ import sys
 import pytest
 from support import ROOT, STAND_INS, environment, run
 
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+PAGES = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("python", "serving"))
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGES, re.S)
 PRELUDES = {
     "cupy": "import cupy_stand_in, simulator; cupy_stand_in.start(simulator.Simulator())",
     "rmm": "import rmm; rmm.DeviceBuffer = lambda size: "

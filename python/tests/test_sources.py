@@ -59,7 +59,7 @@ def test_the_error_and_the_command_each_name_a_planted_leak(batch, tmp_path):
     weir.torch.install(limit=f"{48 + 4 * batch}MiB")
     pool, (_, step), history = weir.shared_pool("cuda:0"), trainer("cuda"), []
     pool.log_to(tmp_path / "log.csv")
-    with pytest.raises(torch.OutOfMemoryError) as error:  # noqa: PT012
+    with pytest.raises(torch.OutOfMemoryError) as error:
         while True:
             kept, line = step(batch).detach() * 2, here()
             history.append(kept)

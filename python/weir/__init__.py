@@ -25,7 +25,15 @@ from weir._errors import (
 )
 from weir._native import api as _api
 from weir._pool import Pool
-from weir._process import budget_join, budget_report, device_account, device_reset_peaks, device_stats, gpu_count, metrics
+from weir._process import (
+    budget_join,
+    budget_report,
+    device_account,
+    device_reset_peaks,
+    device_stats,
+    gpu_count,
+    metrics,
+)
 from weir._profiler import Profiler
 from weir._records import Cause, Stats, Timing, Verdict
 from weir._shared import shared_pool

@@ -24,7 +24,9 @@ class Buffer(Uncopyable):
 
     def __init__(self, pool: Pool, capacity: int) -> None:
         if capacity == 0:
-            raise InvalidArgumentError("a buffer of 0 bytes could never grow: reserve the most it needs")
+            raise InvalidArgumentError(
+                "a buffer of 0 bytes could never grow: reserve the most it needs"
+            )
         block = ctypes.c_void_p()
         hooks.weir_py_follow_task()
         check(api.weir_pool_reserve(pool.handle, capacity, block))
@@ -68,5 +70,7 @@ class Buffer(Uncopyable):
         """Return a DLPack tensor on the buffer's start. Only its committed parts may be touched."""
         tensor = Tensor._on(self._pool, shape, dtype, self._ptr, self._guard)
         if tensor.nbytes > self._capacity:
-            raise InvalidArgumentError(f"{tensor!r} needs {tensor.nbytes} bytes, and the buffer has {self._capacity}")
+            raise InvalidArgumentError(
+                f"{tensor!r} needs {tensor.nbytes} bytes, and the buffer has {self._capacity}"
+            )
         return tensor

@@ -47,10 +47,16 @@ def metrics() -> str:
 def budget_join(device: str, path: str | os.PathLike[str], nbytes: int) -> None:
     """Count what this process holds on `device` in a budget that it shares with others."""
     size = _convert.unsigned(nbytes, "nbytes")
-    check(api.weir_budget_join(_convert.device(device), _convert.text(os.fsdecode(path), "a path"), size))
+    check(
+        api.weir_budget_join(
+            _convert.device(device), _convert.text(os.fsdecode(path), "a path"), size
+        )
+    )
 
 
 def budget_report(path: str | os.PathLike[str], format: BudgetFormat = "text") -> str:
     """Describe a budget's members."""
     name = _convert.text(os.fsdecode(path), "a path")
-    return _convert.report(lambda _, *rest: api.weir_budget_report(name, *rest), 0, format, get_args(BudgetFormat))
+    return _convert.report(
+        lambda _, *rest: api.weir_budget_report(name, *rest), 0, format, get_args(BudgetFormat)
+    )

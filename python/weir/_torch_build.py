@@ -24,7 +24,11 @@ Kind = Literal["autograd", "cpu", "cuda"]
 
 _TORCH = Path(torch.__file__).parent
 _ADAPTERS = PACKAGE / "adapters"
-_LIBRARIES = {"autograd": ["-lc10", "-ltorch_cpu"], "cpu": ["-lc10"], "cuda": ["-lc10", "-lc10_cuda"]}
+_LIBRARIES = {
+    "autograd": ["-lc10", "-ltorch_cpu"],
+    "cpu": ["-lc10"],
+    "cuda": ["-lc10", "-lc10_cuda"],
+}
 _FLAGS = [
     *("-std=c++2a", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fno-plt"),
     f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",

@@ -33,7 +33,7 @@ def _set_apart(name: str) -> Iterator[None]:
 
 
 def _make_workspaces() -> None:
-    """cuBLAS keeps one for each stream, which all models share, so it must not sleep with the first."""
+    """All models share the one that cuBLAS keeps for a stream, so it must sleep with none."""
     if torch.cuda.graph.default_capture_stream is None:
         torch.cuda.graph.default_capture_stream = torch.cuda.Stream()
     for stream in (torch.cuda.current_stream(), torch.cuda.graph.default_capture_stream):

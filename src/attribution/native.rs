@@ -62,18 +62,14 @@ pub fn describe(stack: &[usize]) -> String {
 
 fn frames_at(address: usize) -> Vec<String> {
     let is_programs = |it: &Place| !OBJECTS.iter().any(|name| it.object.starts_with(name));
-    let Some(Place {
-        object,
-        offset,
-        exported_name,
-    }) = place_of(address).filter(is_programs)
-    else {
+    let Some(found) = place_of(address).filter(is_programs) else {
         return Vec::new();
     };
-    let (mut functions, place) = (functions_at(address), format!("{object}+{offset:#x}"));
+    let mut functions = functions_at(address, &found);
+    let place = format!("{}+{:#x}", found.object, found.offset);
     // The reader does not know libraries that were loaded after its first use.
     if functions.is_empty() {
-        let Some(name) = exported_name else {
+        let Some(name) = found.exported_name else {
             return vec![place];
         };
         functions.push(Function { name, line: None });

@@ -1,5 +1,6 @@
 //! The thread's return addresses, and their names.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -48,14 +49,17 @@ pub fn place_of(address: usize) -> Option<Place> {
     }
 }
 
+#[derive(Clone)]
 pub struct Function {
     pub name: String,
     /// With debug information: the file's path, and the line.
     pub line: Option<(String, u32)>,
 }
 
-/// Keeps a fork from catching the symbol reader's own lock.
-static READING: Lock<()> = Lock::new(());
+const MOST_NAMED: usize = 4096;
+/// By object and offset. Its lock also keeps a fork from catching the symbol reader's own.
+type Named = BTreeMap<(String, usize), Vec<Function>>;
+static READING: Lock<Named> = Lock::new(BTreeMap::new());
 static HAS_READ: AtomicBool = AtomicBool::new(false);
 
 struct Reader;
@@ -66,14 +70,24 @@ impl ForkSafe for Reader {
     }
 }
 
-/// The function that `address` returns to, after those that were inlined there. This reads files.
-pub fn functions_at(address: usize) -> Vec<Function> {
+/// The function that `address` returns to, after those that were inlined there. The first time, this
+/// reads files, which may take seconds; a program that survives failures must not pay for each.
+pub fn functions_at(address: usize, place: &Place) -> Vec<Function> {
     static ONCE: Once = Once::new();
     extern "C" fn watch() {
         process::watch_for_good(Reader);
     }
     ONCE.run(watch);
-    let (_reading, mut functions) = (READING.lock(), Vec::new());
+    let mut named = READING.lock();
+    if named.len() == MOST_NAMED {
+        named.clear();
+    }
+    let entry = named.entry((place.object.clone(), place.offset));
+    entry.or_insert_with(|| read_functions(address)).clone()
+}
+
+fn read_functions(address: usize) -> Vec<Function> {
+    let mut functions = Vec::new();
     HAS_READ.store(true, Relaxed);
     backtrace::resolve(address as *mut c_void, |symbol| {
         let path = symbol.filename().map(|path| path.display().to_string());

@@ -54,11 +54,13 @@ impl Site {
 
 impl Pool {
     pub fn create(device_name: DeviceName, options: &str) -> Result<Arc<Self>> {
-        let config = Config::read(device_name, options)?;
+        let mut config = Config::read(device_name, options)?;
         let gpu = device_name.gpu().map(Gpu::open).transpose()?;
-        if let Some((gpu, (path, size))) = gpu.zip(config.budget.as_ref())
-            && !forwarder::counts_our_memory()
-        {
+        if gpu.is_some() && forwarder::counts_our_memory() {
+            // Another copy of Weir holds these, and shows this one a card of their size.
+            (config.process_limit, config.budget) = (None, None);
+        }
+        if let Some((gpu, (path, size))) = gpu.zip(config.budget.as_ref()) {
             let bytes = size.of(gpu.total_bytes()?);
             join_budget(device_name, path, bytes).map_err(|error| error.at("$WEIR_BUDGET"))?;
         }

@@ -29,7 +29,7 @@ impl Pool {
                 }
                 figures => figures,
             },
-            (DeviceName::Cuda(ordinal), None) => {
+            (DeviceName::Cuda(ordinal), None) if self.backend == "counted" => {
                 let free = Gpu::open(ordinal)?.free_bytes_if_current()?;
                 (
                     free.unwrap_or(self.device_bytes.saturating_sub(held)),

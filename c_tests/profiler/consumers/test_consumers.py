@@ -54,9 +54,13 @@ class Prometheus(unittest.TestCase):
         self.assertEqual(len({family.name for family in families}), len(families))
         series = [one for family in families for one in family.samples]
         self.assertEqual(len({(it.name, *it.labels.items()) for it in series}), len(series))
-        tags = [(it.labels["tag"], it.value) for it in series if it.name == "weir_tag_allocated_bytes"]
+        tags = [
+            (it.labels["tag"], it.value) for it in series if it.name == "weir_tag_allocated_bytes"
+        ]
         self.assertEqual(tags, [(NAMES[3], 100), (NAMES[3], 200)])
-        self.assertEqual({it.labels["id"] for it in series if it.labels.get("name") == "first"}, {"0", "1"})
+        self.assertEqual(
+            {it.labels["id"] for it in series if it.labels.get("name") == "first"}, {"0", "1"}
+        )
 
     def test_the_official_parser_gives_back_names_and_figures(self) -> None:
         values = {

@@ -60,6 +60,8 @@ void device_queries(CUcontext context) {
     TIME(cuDeviceGet, &number, 0);
     TIME(cuDeviceGetName, name, sizeof name, 0);
     TIME(cuDeviceTotalMem_v2, &total, 0);
+    CUuuid uuid;
+    TIME(cuDeviceGetUuid_v2, &uuid, 0);
     TIME(cuDeviceGetAttribute, &number, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 0);
     TIME(cuDevicePrimaryCtxGetState, 0, &flags, &number);
     TIME(cuDevicePrimaryCtxRetain, &current, 0);
