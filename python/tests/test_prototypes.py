@@ -15,10 +15,12 @@ SCALARS = {
     "uint32_t": ctypes.c_uint32,
     "weir_span": ctypes.c_uint64,
     **dict.fromkeys(
-        ["weir_status", "weir_dtype", "weir_format", "weir_alloc_flags"], ctypes.c_uint32
+        ["weir_status", "weir_dtype", "weir_format", "weir_alloc_flags", "weir_sleep_mode"],
+        ctypes.c_uint32,
     ),
     **dict.fromkeys(
-        ["void *", "weir_stream", "weir_oom_handler", "weir_range_visitor"], ctypes.c_void_p
+        ["void *", "weir_stream", "weir_oom_handler", "weir_range_visitor", "weir_source_finder"],
+        ctypes.c_void_p,
     ),
 }
 

@@ -52,6 +52,21 @@ def test_a_process_joins_a_budget(tmp_path):
 
 
 @pytest.mark.isolated(gpu="torch")
+def test_a_model_in_training_sleeps_with_its_gradients_and_nothing_else():
+    torch = pytest.importorskip("torch")
+    warnings.filterwarnings("ignore", ".*no current CUDA context")
+    weir.torch.install(limit="400MiB")
+    with weir.torch.sleepable("actor"):
+        layer = torch.nn.Linear(1024, 1024, device="cuda")
+        loss = layer(torch.empty(8, 1024, device="cuda")).sum()
+    loss.backward()
+    del loss
+    weir.torch.sleep("actor")
+    asleep = weir.shared_pool("cuda:0").stats().asleep_bytes
+    assert asleep == 2 * sum(it.nbytes for it in layer.parameters())
+
+
+@pytest.mark.isolated(gpu="torch")
 def test_two_pytorch_models_with_graphs_take_turns(sim):
     torch = pytest.importorskip("torch")
     warnings.filterwarnings("ignore", ".*(no current CUDA context|Graph is empty)")

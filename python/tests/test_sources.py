@@ -56,7 +56,7 @@ def trainer(device):
 @pytest.mark.isolated(gpu="torch")
 @pytest.mark.parametrize("batch", [2, 32])
 def test_the_error_and_the_command_each_name_a_planted_leak(batch, tmp_path):
-    weir.torch.install(limit=f"{48 + 4 * batch}MiB")
+    weir.torch.install(limit=f"{80 + 4 * batch}MiB")
     pool, (_, step), history = weir.shared_pool("cuda:0"), trainer("cuda"), []
     pool.log_to(tmp_path / "log.csv")
     with pytest.raises(torch.OutOfMemoryError) as error:
@@ -80,6 +80,9 @@ def test_the_error_and_the_command_each_name_a_planted_leak(batch, tmp_path):
 def test_the_backward_pass_is_charged_to_its_forward_pass(device):
     weir.torch.install(cpu=True, limit="256MiB", sources="all")
     pool, (model, _) = weir.shared_pool("cuda:0" if device == "cuda" else "host"), trainer(device)
+    trainer(device)[1](1)  # cuBLAS makes its workspaces.
+    line = f"forward {Block.line} in up: Linear, backward"
+    workspaces = sources(pool).get(line, 0)
     with weir.tag("first"):
         hidden = model[0](torch.ones(4, 256, device=device))
     loss = model[1:](hidden).sum()
@@ -93,7 +96,7 @@ def test_the_backward_pass_is_charged_to_its_forward_pass(device):
     if device == "cuda":
         assert pool.tag_stats("caller").allocated_bytes == 2 * gradients
     up = sum(weight.nbytes for weight in model[0].up.parameters())
-    assert sources(pool)[f"forward {Block.line} in up: Linear, backward"] == 3 * up
+    assert sources(pool)[line] - workspaces == 3 * up
 
 
 @pytest.mark.isolated(gpu="torch")

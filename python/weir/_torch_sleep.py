@@ -1,5 +1,7 @@
 """PyTorch's tensors and graphs, asleep by name."""
 
+import functools
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,20 +29,36 @@ def _set_apart(name: str) -> Iterator[None]:
     _shared.gpu_pool(gpu).set_apart(name)
     _gpus_by_name.setdefault(name, set()).add(gpu)
     if not torch.cuda.is_current_stream_capturing():
-        _make_workspaces()
+        # What all models share must sleep with none.
+        with tag(None):
+            _make_workspaces()
+            _hold_random_state(gpu)
     with tag(name):
         yield
 
 
 def _make_workspaces() -> None:
-    """All models share the one that cuBLAS keeps for a stream, so it must sleep with none."""
+    """cuBLAS keeps one for each stream and thread, the backward pass's included."""
     if torch.cuda.graph.default_capture_stream is None:
         torch.cuda.graph.default_capture_stream = torch.cuda.Stream()
     for stream in (torch.cuda.current_stream(), torch.cuda.graph.default_capture_stream):
         if stream.device_index == torch.cuda.current_device():
-            with tag(None), torch.cuda.stream(stream), torch.no_grad():
-                square = torch.empty(16, 16, device="cuda")
-                torch.nn.functional.linear(square, square, square[0])
+            with torch.cuda.stream(stream):
+                square = torch.empty(16, 16, device="cuda", requires_grad=True)
+                product = torch.nn.functional.linear(square, square, square[0])
+                if product.requires_grad:
+                    torch.autograd.grad(product, square, torch.empty_like(product))
+
+
+@functools.cache
+def _hold_random_state(gpu: int) -> torch.cuda.CUDAGraph:
+    """In PyTorch 2.11 graphs share the generator's seed, which lives while any is registered."""
+    graph = torch.cuda.CUDAGraph()
+    with warnings.catch_warnings(), torch.inference_mode(False):
+        warnings.simplefilter("ignore")  # Later releases need no registration, and say so.
+        if hasattr(graph, "register_generator_state"):
+            graph.register_generator_state(torch.cuda.default_generators[gpu])
+    return graph
 
 
 def _pools(name: str) -> list[Pool]:

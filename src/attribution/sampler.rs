@@ -9,6 +9,8 @@ const LARGE_BYTES: u64 = 1 << 20;
 const CLIMB: Duration = Duration::from_secs(10);
 /// That is only for requests this far apart. Closer ones have no kernel between them.
 const LEAST_GAP: Duration = Duration::from_micros(2);
+/// A burst of this many closer ones, as for an optimiser's temporaries, still counts as apart.
+const BURST: f64 = 64.0;
 /// Otherwise looks take this fraction of the time.
 const TIME_DIVISOR: f64 = 100.0;
 /// One look that was interrupted must not change the rate for long.
@@ -39,6 +41,8 @@ pub struct Sampler {
     coverage: Coverage,
     interval: u64,
     last: Look,
+    /// The gaps that earlier requests have had to spare, up to `BURST`.
+    spare_gaps: f64,
     most_held: u64,
     climbing_until: Duration,
     /// While there is a log: the looks that it is still owed.
@@ -57,6 +61,7 @@ impl Sampler {
             coverage,
             interval: LARGE_BYTES,
             last: Look::default(),
+            spare_gaps: 0.0,
             most_held: 0,
             climbing_until: Duration::ZERO,
             logged: None,
@@ -105,7 +110,9 @@ impl Sampler {
         let last = std::mem::replace(&mut self.last, look);
         let pause = look.began.saturating_sub(last.ended).as_secs_f64();
         let requests = look.requests.saturating_sub(last.requests).max(1);
-        let is_unhurried = pause / requests as f64 >= LEAST_GAP.as_secs_f64();
+        let spare = self.spare_gaps + pause / LEAST_GAP.as_secs_f64() - requests as f64;
+        let is_unhurried = spare >= 0.0;
+        self.spare_gaps = spare.clamp(0.0, BURST);
 
         let cost = (look.ended - look.began).as_secs_f64();
         let change = (cost * TIME_DIVISOR / pause.max(1e-9)).clamp(1.0 / MOST_CHANGE, MOST_CHANGE);
@@ -182,6 +189,16 @@ mod tests {
         let (hurried, unhurried) = (Duration::from_nanos(50), Duration::from_micros(5));
         assert!(run(&mut sampler, 100_000, 1 << 20, hurried, true).0 < 0.02);
         assert!(run(&mut sampler, 100_000, 1 << 20, unhurried, true).0 > 0.99);
+    }
+
+    #[test]
+    fn a_burst_hides_no_block() {
+        let mut sampler = Sampler::new(Coverage::Some);
+        run(&mut sampler, 100, 1 << 20, Duration::from_micros(20), true);
+        for (count, gap_ns) in [(40, 100), (10, 20_000)].repeat(100) {
+            let gap = Duration::from_nanos(gap_ns);
+            assert_eq!(run(&mut sampler, count, 1 << 20, gap, false).0, 1.0);
+        }
     }
 
     #[test]

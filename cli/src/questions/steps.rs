@@ -81,21 +81,21 @@ impl Steps {
             let mut votes = BTreeMap::<u64, Vec<_>>::new();
             for (&anchor, places) in &places {
                 let mut strides = 1..=most_per_step;
-                let found =
-                    strides.find_map(|stride| period(places, stride, window.len(), likeness));
-                found.into_iter().for_each(|length| {
-                    votes
-                        .entry(length)
-                        .or_default()
-                        .push((places.len(), anchor))
+                let found = strides.find_map(|stride| {
+                    Some((stride, period(places, stride, window.len(), likeness)?))
                 });
+                // The best comes seldom in a step, and is missing from few: a source may be sampled.
+                if let Some((stride, length)) = found {
+                    let rank = (stride, Reverse(places.len()));
+                    votes.entry(length).or_default().push((rank, anchor));
+                }
             }
             let most = votes.values().map(Vec::len).max()?;
             let (length, anchors) = votes
                 .into_iter()
                 .rev()
                 .find(|(_, it)| it.len() * VOTES_DIVISOR >= most)?;
-            Some((anchors.into_iter().max_by_key(|&it| Reverse(it))?.1, length))
+            Some((anchors.into_iter().min()?.1, length))
         };
         let (anchor, length, least_length) = match (vote(EXACT, MOST_PER_STEP), vote(LOOSE, 1)) {
             // Steps of different lengths may have layers that are all alike.
