@@ -19,11 +19,12 @@ from playwright.sync_api import sync_playwright
 
 WEIR, FOLDER = sys.argv[1], Path(sys.argv[2]).resolve()
 MIB = 1 << 20
+HEADER = "Thread,Time,Action,Pointer,Size,Stream,Tag,Source,Reuse,Graph,Arena,Notes"
 
 
 def training_log():
     """A made-up job: six steps of a 24-layer transformer, on sequences of changing length."""
-    rows, pointers = ["Thread,Time,Action,Pointer,Size,Stream,Tag"], itertools.count(256, 256)
+    rows, pointers = [HEADER], itertools.count(256, 256)
 
     def write(action, pointer, size, tag):
         micros = len(rows) * 1900
@@ -58,6 +59,23 @@ def training_log():
             take("optimizer/momentum", *layer * 24)
             take("optimizer/variance", *layer * 24)
         free(gradients)
+    return "\n".join(rows).encode() + b"\n"
+
+
+def leaky_log():
+    """Steps that each keep their output, and then a failure."""
+    rows = [
+        HEADER,
+        f"1,,allocate,0x10,{900 * MIB},0,,load (job.py:8),,,,device=cuda:0 limit={2048 * MIB}",
+    ]
+    for step in range(1, 42):
+        rows += [
+            f"1,,allocate,0x20,{400 * MIB},0,,forward (net.py:12)",
+            f"1,,allocate,{step << 8:#x},{18 * MIB},0,,train (job.py:31)",
+            f"1,,free,0x20,{400 * MIB},0",
+        ]
+    notes = f"cause=pool_limit refused_at={2048 * MIB} others=0"
+    rows.append(f"1,,allocate failure,0x0,{420 * MIB},0,,forward (net.py:12),,,,{notes}")
     return "\n".join(rows).encode() + b"\n"
 
 
@@ -114,7 +132,7 @@ class InBrowser(unittest.TestCase):
         def box(selector):
             return page.eval_on_selector(selector, "e => e.getBoundingClientRect().toJSON()")
 
-        allocated, reserved = box(".allocated-most"), box(".reserved-area")
+        allocated, reserved = box("path.band"), box(".reserved-area")
         replayed = json.loads(weir("replay", "--json", content=training_log()))
         ratio = replayed["peak_reserved_bytes"] / replayed["peak_allocated_bytes"]
         self.assertGreater(allocated["height"], 150)
@@ -145,6 +163,12 @@ class InBrowser(unittest.TestCase):
         page = self.open("small.csv", training_log(), "--capacity", "12GiB", status=1)
         page.screenshot(path=FOLDER / "failure.png", full_page=True)
         self.assertIn("does not fit", page.locator("#verdict").text_content())
+
+    def test_a_run_that_leaked_and_died_shows_the_line_and_the_failure(self):
+        page = self.open("leaky.csv", leaky_log(), status=1)
+        page.screenshot(path=FOLDER / "leaky.png", full_page=True)
+        self.assertEqual(page.locator("circle.failed").count(), 1)
+        self.assertRegex(page.locator("body").text_content(), r"Leaks.*train \(job.py:31\)")
 
 
 class Elsewhere(unittest.TestCase):

@@ -9,6 +9,8 @@ pub struct Layout {
     pub first_line: u64,
     pub line_end: u8,
     pub delimiter: u8,
+    /// Whether a space follows each delimiter. Otherwise one that begins a tag is the tag's.
+    pub is_spaced: bool,
     pub columns: usize,
     pub action: usize,
     pub pointer: usize,
@@ -64,6 +66,7 @@ impl Layout {
             first_line: 0,
             line_end: 0,
             delimiter,
+            is_spaced: names[1..].iter().all(|name| name.starts_with(' ')),
             columns: names.len(),
             action: column("Action")?,
             pointer: column("Pointer")?,

@@ -168,6 +168,9 @@ impl<'a, 'sink> Rows<'a, 'sink> {
             while let [rest @ .., b'\r'] = text {
                 text = rest;
             }
+            if self.layout.is_spaced {
+                text = text.strip_prefix(b" ").unwrap_or(text);
+            }
             self.holders.get(&cells::tag(text))
         });
         match holder.tag() {
