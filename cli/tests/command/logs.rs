@@ -134,6 +134,7 @@ fn spreadsheets_and_windows_change_nothing() {
             format!("\"{}\"\r", line.replace(',', "\",\""))
         })
         .into(),
+        clean.replace(',', ", ").into(),
         each_line(&clean, |line| format!("9,{line},,")).into(),
         each_line(&clean, |line| line.trim_end_matches(',').into()).into(),
         each_line(&clean, |line| {
