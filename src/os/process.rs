@@ -165,6 +165,9 @@ impl Once {
 
     pub fn run(&'static self, routine: extern "C" fn()) {
         // SAFETY: the control word is initialised, and never moves.
-        unsafe { libc::pthread_once(self.0.get(), routine) };
+        let once = || _ = unsafe { libc::pthread_once(self.0.get(), routine) };
+        #[cfg(test)]
+        let once = || super::schedule::one_at_a_time(self.0.get().addr(), once);
+        once();
     }
 }
