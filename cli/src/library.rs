@@ -1,7 +1,7 @@
 //! What the command asks of the library, outside a replay.
 
 use anyhow::Result;
-use weir_rs::Format;
+use weir_rs::{Format, Pool};
 
 /// Keeps replays out of `$WEIR_LOG_DIR`, which is usually where the log at hand came from.
 ///
@@ -16,4 +16,9 @@ pub fn disable_logs() {
 pub fn system_report(json: bool) -> Result<String> {
     let format = if json { Format::Json } else { Format::Text };
     Ok(weir_rs::system_report(format)?)
+}
+
+/// A share is of a card of 2^40 bytes.
+pub fn parse_size(text: &str) -> Result<u64> {
+    Ok(Pool::new("virtual", "capacity=1TiB")?.parse_size(text)? as u64)
 }

@@ -2,8 +2,6 @@
 #![deny(unsafe_code)]
 
 mod arguments;
-#[allow(unsafe_code)]
-mod budget_calls;
 mod census;
 mod commands;
 #[allow(unsafe_code)]

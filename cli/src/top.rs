@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use weir::{WEIR_FORMAT_JSON, WEIR_FORMAT_TEXT};
+use weir_rs::{Format, budget_report};
 
 use crate::arguments::Top;
-use crate::budget_calls::{parse_size, report};
+use crate::library::parse_size;
 use crate::output::print;
 use crate::words::printable;
 
@@ -20,9 +20,9 @@ pub fn show(top: &Top) -> Result<bool> {
         .filter(|path| !path.as_os_str().is_empty());
     let path = without_size(named.context("name the budget's file, or set $WEIR_BUDGET")?);
     if top.json {
-        print(report(&path, WEIR_FORMAT_JSON)?.trim_end())?;
+        print(budget_report(&path, Format::Json)?.trim_end())?;
     } else if top.plain || !io::stdout().is_terminal() {
-        print(report(&path, WEIR_FORMAT_TEXT)?.trim_end())?;
+        print(budget_report(&path, Format::Text)?.trim_end())?;
     } else {
         follow(&path)?;
     }
@@ -43,7 +43,7 @@ fn follow(path: &Path) -> Result<()> {
     const CLEAR_LINE: &str = "\x1b[K";
     const CLEAR_BELOW: &str = "\x1b[J";
     let title = printable(&format!("{} (Ctrl-C ends)", path.display()), 200);
-    let mut members = report(path, WEIR_FORMAT_TEXT)?;
+    let mut members = budget_report(path, Format::Text)?;
     loop {
         let lines = [&title, ""].into_iter().chain(members.lines());
         let page: String = lines.flat_map(|line| [line, CLEAR_LINE, "\n"]).collect();
@@ -52,7 +52,7 @@ fn follow(path: &Path) -> Result<()> {
         terminal.flush()?;
         std::thread::sleep(REDRAW_EVERY);
         // A file that was deleted is soon made again by its members.
-        members = report(path, WEIR_FORMAT_TEXT)
+        members = budget_report(path, Format::Text)
             .unwrap_or_else(|error| printable(&error.to_string(), 400));
     }
 }

@@ -7,10 +7,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use weir::WEIR_FORMAT_JSON;
+use weir_rs::{Format, budget_report};
 
 use crate::arguments::Launch;
-use crate::budget_calls::{parse_size, report};
+use crate::library::parse_size;
 use crate::words::size;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +65,7 @@ impl Budget {
             );
             return Ok(());
         }
-        let found: Value = serde_json::from_str(&report(&self.path, WEIR_FORMAT_JSON)?)?;
+        let found: Value = serde_json::from_str(&budget_report(&self.path, Format::Json)?)?;
         // Each GPU may have a size of its own, and the program may use any.
         if let (Size::Bytes(bytes), Some([device])) =
             (self.size, found["devices"].as_array().map(Vec::as_slice))
