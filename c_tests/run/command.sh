@@ -109,6 +109,7 @@ test_a_program_that_uses_weir_is_counted_once() {
     for tests in "$programs"/tests{,-static}; do
         run --limit 64MiB "$tests" --no-skips own_pools
         has err "peak 64.00 MiB"
+        run --limit 50% "$tests" --no-skips a_share_is_of_the_whole_card
         run "$tests" --no-skips has_only_its_own_pool
         has err "peak 40.00 MiB"
         run --budget budget:64MiB "$tests" --no-skips joins_the_budget_itself

@@ -223,6 +223,13 @@ RUN_TEST(a_forked_child_gets_the_drivers_own_errors) {
     CU(cuMemFree_v2(block));
 }
 
+RUN_TEST(a_share_is_of_the_whole_card_for_a_pool_too) {
+    weir_pool *pool = new_pool();
+    const size_t left = free_mib();
+    give(pool, take(pool, (left - 2) * MiB, NULL), NULL);
+    DESTROY(pool);
+}
+
 RUN_TEST(own_pools_are_counted_once) {
     handle theirs;
     weir_pool *pool = new_pool();
