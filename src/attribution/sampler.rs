@@ -16,7 +16,7 @@ const TIME_DIVISOR: f64 = 100.0;
 /// One look that was interrupted must not change the rate for long.
 const MOST_CHANGE: f64 = 8.0;
 /// A log has this many sources however fast they come, so that a short one is complete.
-const LOGGED_LOOKS: u32 = 4096;
+const LOGGED_LOOKS: u32 = 512;
 
 /// The option `sources=`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,9 +94,14 @@ impl Sampler {
 
     /// The pool has grown, and holds `held`. Such a request has just been looked at.
     pub fn note_growth(&mut self, held: u64) {
-        if held > self.most_held {
-            (self.most_held, self.climbing_until) = (held, self.last.ended + CLIMB);
+        if held <= self.most_held {
+            return;
         }
+        // That look was taken for a steady program's, and chose a long interval.
+        if self.is_on() && self.last.began >= self.climbing_until {
+            self.bytes_left = self.bytes_left.min(LARGE_BYTES - 1);
+        }
+        (self.most_held, self.climbing_until) = (held, self.last.ended + CLIMB);
     }
 
     pub fn note_log(&mut self, is_logged: bool) {
@@ -214,7 +219,7 @@ mod tests {
         );
         let mut logged = Sampler::new(Coverage::Some);
         logged.note_log(true);
-        assert_eq!(run(&mut logged, 4000, 1, gap, false).0, 1.0);
+        assert_eq!(run(&mut logged, 500, 1, gap, false).0, 1.0);
         assert!(run(&mut logged, 100_000, 1, gap, false).0 < 0.01);
     }
 }

@@ -1,11 +1,11 @@
 //! The sources of a pool's live blocks, in bounded memory.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use slab::Slab;
 
 use super::source::Source;
+use crate::Map;
 
 const MOST_SOURCES: usize = 4096;
 
@@ -14,7 +14,7 @@ const MOST_SOURCES: usize = 4096;
 pub struct Sources {
     /// With its live blocks.
     all: Slab<(Arc<Source>, u64)>,
-    places: HashMap<Arc<Source>, usize>,
+    places: Map<Arc<Source>, usize>,
     in_use: usize,
 }
 

@@ -115,6 +115,11 @@ impl OpenLog {
         self.due = self.due.max(effort);
     }
 
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.due.is_some()
+    }
+
     /// What is due, or else `least`, as this thread's to write.
     #[inline]
     pub fn take_goal(&mut self, least: Option<Effort>) -> Option<Goal> {

@@ -64,6 +64,12 @@ impl Journal {
         self.is_listening
     }
 
+    /// Whether `write_due` has anything to do.
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.log.as_ref().is_some_and(OpenLog::is_due)
+    }
+
     /// Or would start one at the next row.
     pub fn has_log(&self) -> bool {
         self.log.is_some() || self.in_folder.is_some()

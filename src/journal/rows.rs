@@ -26,6 +26,18 @@ pub enum Action {
     Wake,
 }
 
+/// In the order of `Action`.
+static ACTIONS: [Padded<24>; 8] = [
+    Padded::new(b"allocate,0x"),
+    Padded::new(b"free,0x"),
+    Padded::new(b"allocate failure,0x"),
+    Padded::new(b"hold,0x"),
+    Padded::new(b"end,0x"),
+    Padded::new(b"resize,0x"),
+    Padded::new(b"sleep,0x"),
+    Padded::new(b"wake,0x"),
+];
+
 #[derive(Clone, Copy, Default)]
 pub struct Row<'a> {
     pub action: Action,
@@ -66,7 +78,8 @@ pub struct Rows {
     /// Whole rows only, so that a crash cuts the log between two.
     text: Vec<u8>,
     /// The first two columns, and the thread and time that they show.
-    prefix: (Vec<u8>, usize, Duration),
+    prefix: (Padded<32>, usize, Duration),
+    stream: (Padded<16>, usize),
     tag: Cell,
     source: Cell,
     /// For the next row.
@@ -77,7 +90,8 @@ impl Rows {
     pub fn new() -> Self {
         Self {
             text: HEADER.into(),
-            prefix: Default::default(),
+            prefix: (Padded::new(b""), 0, Duration::ZERO),
+            stream: (hex(0), 0),
             tag: Cell::default(),
             source: Cell::default(),
             notes: String::new(),
@@ -99,28 +113,33 @@ impl Rows {
 
     #[inline]
     pub fn push(&mut self, entry: &Row, time: Duration) {
-        let (start, bytes, stream) = (entry.start, entry.bytes, entry.stream);
         let thread = thread_key();
         if (thread, time) != (self.prefix.1, self.prefix.2) {
             self.prefix = (prefix(time), thread, time);
         }
-        let row = &mut self.text;
-        row.extend_from_slice(&self.prefix.0);
-        match entry.action {
-            Action::Allocate => row.extend_from_slice(b"allocate,0x"),
-            Action::Free => row.extend_from_slice(b"free,0x"),
-            Action::Failure => row.extend_from_slice(b"allocate failure,0x"),
-            Action::Hold => row.extend_from_slice(b"hold,0x"),
-            Action::Resize => row.extend_from_slice(b"resize,0x"),
-            Action::Sleep => row.extend_from_slice(b"sleep,0x"),
-            Action::Wake => row.extend_from_slice(b"wake,0x"),
-            Action::End => row.extend_from_slice(b"end,0x"),
+        if entry.stream != self.stream.1 {
+            self.stream = (hex(entry.stream as u64), entry.stream);
         }
-        push_hex(row, start);
+        let row = &mut self.text;
+        self.prefix.0.push_to(row);
+        ACTIONS[entry.action as usize].push_to(row);
+        hex(entry.start).push_to(row);
         row.push(b',');
-        row.extend_from_slice(itoa::Buffer::new().format(bytes).as_bytes());
+        row.extend_from_slice(itoa::Buffer::new().format(entry.bytes).as_bytes());
         row.push(b',');
-        push_hex(row, stream as u64);
+        self.stream.0.push_to(row);
+        let Keepers { graph, arena } = entry.keepers;
+        let texts = entry.tag.len() | entry.source.len() | entry.notes.len() | self.notes.len();
+        if texts == 0 && !entry.stays_on_stream && graph.is_none() && arena.is_none() {
+            row.extend_from_slice(b",,,,,,\n");
+        } else {
+            self.push_rest(entry);
+        }
+    }
+
+    /// From the comma before `Tag`.
+    fn push_rest(&mut self, entry: &Row) {
+        let row = &mut self.text;
         row.push(b',');
         self.tag.push_to(row, entry.tag);
         self.source.push_to(row, entry.source);
@@ -147,25 +166,48 @@ impl Rows {
     }
 }
 
-/// The time of day in UTC.
-fn prefix(time: Duration) -> Vec<u8> {
-    let (seconds, micros) = (time.as_secs(), time.subsec_micros());
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    format!(
-        "{},{hour:02}:{minute:02}:{second:02}.{micros:06},",
-        thread_id()
-    )
-    .into()
+/// Short text, with its length. To copy all `N` bytes and drop the rest takes no call and no branch.
+#[derive(Clone, Copy)]
+struct Padded<const N: usize>([u8; N], usize);
+
+impl<const N: usize> Padded<N> {
+    const fn new(text: &[u8]) -> Self {
+        let mut bytes = [0; N];
+        bytes.split_at_mut(text.len()).0.copy_from_slice(text);
+        Self(bytes, text.len())
+    }
+
+    #[inline(always)]
+    fn push_to(&self, row: &mut Vec<u8>) {
+        let end = row.len() + self.1;
+        row.extend_from_slice(&self.0);
+        row.truncate(end);
+    }
 }
 
-#[inline]
-fn push_hex(row: &mut Vec<u8>, value: u64) {
-    let digits = (value | 1).ilog2() / 4 + 1;
-    row.extend(
-        (0..digits)
-            .rev()
-            .map(|at| b"0123456789abcdef"[(value >> (4 * at)) as usize & 15]),
-    );
+/// The time of day in UTC.
+#[cold]
+fn prefix(time: Duration) -> Padded<32> {
+    let (seconds, micros) = (time.as_secs(), time.subsec_micros());
+    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    let thread = thread_id();
+    Padded::new(format!("{thread},{hour:02}:{minute:02}:{second:02}.{micros:06},").as_bytes())
+}
+
+#[inline(always)]
+fn hex(value: u64) -> Padded<16> {
+    const ONES: u64 = u64::MAX / 255;
+    let in_digits = |half: u64| {
+        let spread = (half | half << 16) & 0x0000_ffff_0000_ffff;
+        let spread = (spread | spread << 8) & 0x00ff_00ff_00ff_00ff;
+        let nibbles = (spread | spread << 4) & (15 * ONES);
+        let are_letters = ((nibbles + 6 * ONES) >> 4) & ONES;
+        u128::from(nibbles + u64::from(b'0') * ONES + are_letters * u64::from(b'a' - b'0' - 10))
+    };
+    let zeros = (value | 1).leading_zeros() / 4;
+    let value = value << (4 * zeros);
+    let digits = in_digits(value >> 32) << 64 | in_digits(value & 0xffff_ffff);
+    Padded(digits.to_be_bytes(), 16 - zeros as usize)
 }
 
 /// One line of UTF-8 that no spreadsheet takes for a formula. A tag's own leading `'` gets one
@@ -185,6 +227,16 @@ fn field(tag: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_of_every_length_are_written_in_hexadecimal() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for value in (0..6400).map(|at| random.u64(..) >> (at % 64)) {
+            let mut row = Vec::new();
+            hex(value).push_to(&mut row);
+            assert_eq!(row, format!("{value:x}").as_bytes());
+        }
+    }
 
     #[test]
     fn tags_stay_text() {

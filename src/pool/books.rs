@@ -65,6 +65,25 @@ impl Books {
         Some(start)
     }
 
+    /// With no label, source or owner. A red zone is not the warm path's to add.
+    #[inline(always)]
+    pub fn try_alloc_observed(&mut self, bytes: u64, stream: Stream, terms: Terms) -> Option<u64> {
+        let is_plain = self.journal.is_listening() && self.journal.red_zone() == 0;
+        (is_plain && self.sampler.skips(bytes)).then_some(())?;
+        let start = self.space.try_take::<false>((bytes, 0), stream, terms)?;
+        self.count_alloc(bytes, false);
+        let row = Row {
+            action: Action::Allocate,
+            start,
+            bytes,
+            stream: stream.handle(),
+            ..Row::default()
+        };
+        let (space, blocks) = (&self.space, &self.blocks);
+        self.journal.note(&row, Present { space, blocks });
+        Some(start)
+    }
+
     #[inline(always)]
     pub fn try_alloc_for(&mut self, user: User, bytes: u64, stream: Stream) -> Option<u64> {
         self.is_unobserved(bytes).then_some(())?;
@@ -78,13 +97,27 @@ impl Books {
         if self.journal.is_listening() {
             return None;
         }
+        self.free_warm::<OWNED_TOO>(address, stream).map(drop)
+    }
+
+    /// The warm path is open to no block or stream that a graph has a part in.
+    #[inline(always)]
+    pub fn try_free_observed(&mut self, address: u64, stream: Stream) -> Option<()> {
+        self.journal.is_listening().then_some(())?;
+        let block = self.free_warm::<false>(address, stream)?;
+        self.note_free(address, block, stream, Keepers::default());
+        Some(())
+    }
+
+    #[inline(always)]
+    fn free_warm<const OWNED_TOO: bool>(&mut self, address: u64, stream: Stream) -> Option<Block> {
         let block = self.space.try_free::<OWNED_TOO>(address, stream)?;
         self.count_free(block.requested, OWNED_TOO && block.owner != OwnerId::NONE);
         if block.tag | block.source != 0 {
             self.blocks
                 .remove_named((block.tag, block.source), block.requested);
         }
-        Some(())
+        Some(block)
     }
 
     #[inline(always)]

@@ -196,6 +196,7 @@ impl Pool {
                 config.headroom.of(device_bytes)
             },
             wait: config.wait,
+            stays_on_stream: config.stays_on_stream,
         });
         if let Some(pages) = pool.backing.as_pages()
             && !pool.add_range(pages, GRANULE, Zone::Large)?

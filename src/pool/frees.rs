@@ -11,7 +11,7 @@ impl Pool {
     /// Each rule of reuse has warm code of its own, so that neither pays for the other's branches.
     #[inline(always)]
     pub fn free(&self, address: u64, stream: Stream) -> Result<()> {
-        if stream.is_for_frees() {
+        if stream.is_for_frees() | self.stays_on_stream {
             return self.free_to_owner(address, stream);
         }
         let warm = (self.books).try_first(
@@ -28,6 +28,10 @@ impl Pool {
         if books.space.order().has_owners() && books.try_free::<true>(address, stream).is_some() {
             return Ok(());
         }
+        if books.try_free_observed(address, stream).is_some() {
+            self.unlock_and_log(books);
+            return Ok(());
+        }
         self.free_in_full(books, address, stream)
     }
 
@@ -38,9 +42,9 @@ impl Pool {
         }
         let warm = (self.books).try_first(
             #[inline(always)]
-            |books| books.try_free::<true>(address, Stream::OWN),
+            |books| books.try_free::<true>(address, stream),
         );
-        warm.or_else(|books| self.free_in_full(books.go_on(), address, Stream::OWN))
+        warm.or_else(|books| self.free_in_full(books.go_on(), address, stream))
     }
 
     /// Everything that can fail comes first, so that a failed free leaves the block live. On
@@ -89,11 +93,7 @@ impl Pool {
         books.space.forget_finished_streams();
         let live = books.meter.stats().allocated.now;
         let repays = books.space.is_headroom_due() && books.space.tries_to_repay(live);
-        let is_observed = books.journal.is_listening();
-        drop(locked);
-        if is_observed {
-            self.write_log();
-        }
+        self.unlock_and_log(locked);
         if repays {
             // The free itself has succeeded.
             let _ = self.repay_headroom();

@@ -5,11 +5,13 @@ use std::ops::DerefMut;
 use std::path::Path;
 
 use super::Pool;
+use super::books::Books;
 use super::devices::REGISTRIES;
 use crate::error::Result;
 use crate::journal::{self, Journal, LogFile};
 use crate::os::frames::forget_debug_information;
 use crate::os::lock::Guard;
+use crate::os::poison::Locked;
 use crate::os::process::{self, Once};
 
 fn flush_at_exit() {
@@ -63,6 +65,15 @@ impl Pool {
         let (device, card, limit) = (self.title.device, self.device_bytes, self.capacity(&books));
         let setting = format!("device={device} backend={backend} card={card} limit={limit}");
         books.journal.note_setting(setting);
+    }
+
+    #[inline]
+    pub(super) fn unlock_and_log(&self, books: Locked<Books>) {
+        let is_due = books.journal.is_due();
+        drop(books);
+        if is_due {
+            self.write_log();
+        }
     }
 
     pub(super) fn write_log(&self) {

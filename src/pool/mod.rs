@@ -83,6 +83,8 @@ pub struct Pool {
     first_capacity: u64,
     headroom: u64,
     wait: Option<Duration>,
+    /// `reuse=stream`, which chooses the warm code before the lock is taken.
+    stays_on_stream: bool,
 }
 
 impl Pool {

@@ -36,7 +36,7 @@ impl Pool {
     /// Each rule of reuse has warm code of its own, so that neither pays for the other's branches.
     #[inline(always)]
     pub fn alloc(&self, bytes: u64, stream: Stream, wishes: Wishes) -> Result<u64> {
-        if wishes.terms.stays_on_stream {
+        if wishes.terms.stays_on_stream | self.stays_on_stream {
             return self.alloc_for_owner(bytes, stream, wishes);
         }
         let warm = self.books.try_first(
@@ -57,7 +57,6 @@ impl Pool {
         })
     }
 
-    /// A pool with `reuse=stream` is warm for a request that did not ask for that rule, too.
     #[inline(never)]
     fn alloc_unlabelled(
         &self,
@@ -67,9 +66,12 @@ impl Pool {
         wishes: Wishes,
     ) -> Result<u64> {
         let mut books = books.go_on();
-        if books.space.order().has_owners()
-            && let Some(start) = books.try_alloc::<true>(bytes, stream, wishes.terms)
-        {
+        if let Some(start) = books.try_alloc_observed(bytes, stream, wishes.terms) {
+            self.unlock_and_log(books);
+            return Ok(start);
+        }
+        if let Some(start) = books.try_alloc_observed(bytes, stream, wishes.terms) {
+            self.unlock_and_log(books);
             return Ok(start);
         }
         self.alloc_in_full(books, bytes, stream, wishes, &Label::default())
@@ -147,7 +149,8 @@ impl Pool {
                 DEFAULT_WAIT
             }),
         };
-        let (served, is_observed) = (books.try_serve(&request), books.journal.is_listening());
+        let served = books.try_serve(&request);
+        let may_log = books.journal.is_due() || !matches!(served, Ok(Some(_)));
         let may_look = books.sampler.is_on() && request.source.is_none();
         drop(books);
         let start = served.transpose().unwrap_or_else(|| {
@@ -159,7 +162,7 @@ impl Pool {
         if start.is_err() {
             self.books.lock().space.forget_user(request.user);
         }
-        if is_observed {
+        if may_log {
             self.write_log();
         }
         start

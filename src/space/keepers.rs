@@ -44,6 +44,7 @@ impl Space {
         self.order.live_capture(lane) == Some(capture)
     }
 
+    #[inline]
     pub fn keepers_for(&self, user: User) -> Keepers {
         let own = user.is_capturing.then(|| self.order.lane_of(user.identity));
         Keepers {
@@ -53,6 +54,7 @@ impl Space {
     }
 
     /// Of a free with these fences: the freeing stream's graph, before the owner's.
+    #[inline]
     pub fn keepers_behind(&self, fences: Fences) -> Keepers {
         let all = fences.more.into_iter().flatten().chain([fences.first]);
         Keepers {

@@ -128,10 +128,10 @@ impl Space {
         stream: Stream,
         terms: Terms,
     ) -> Option<u64> {
-        if !OWNED_TOO && self.order.is_owned(terms) || self.heap.is_being_copied() {
+        if self.heap.is_being_copied() {
             return None;
         }
-        let (lane, owner) = self.order.warm_user(stream, terms)?;
+        let (lane, owner) = self.order.warm_user::<OWNED_TOO>(stream, terms)?;
         let start = self.try_take_in(lane, (bytes, tag), (stream, owner))?;
         self.order.note_taken(lane, owner, self.aligned(bytes));
         Some(start)

@@ -221,10 +221,15 @@ impl Order {
     }
 
     /// The lane whose frees a request may reuse and its block's owner, if that takes no driver
-    /// call. `note_taken` must follow if it is served.
+    /// call. `note_taken` must follow if it is served. A request that `is_owned` needs `OWNED_TOO`.
     #[inline(always)]
-    pub fn warm_user(&self, stream: Stream, terms: Terms) -> Option<(LaneId, OwnerId)> {
-        if self.is_owned(terms) {
+    pub fn warm_user<const OWNED_TOO: bool>(
+        &self,
+        stream: Stream,
+        terms: Terms,
+    ) -> Option<(LaneId, OwnerId)> {
+        debug_assert!(OWNED_TOO || !self.is_owned(terms));
+        if OWNED_TOO && self.is_owned(terms) {
             (terms.is_vouched || self.known(stream).is_some()).then_some(())?;
             let owner = self.owners.steady(stream)?;
             return Some((self.owners.lane(owner), owner));
