@@ -45,9 +45,17 @@ int contender_open(int device) {
     return 0;
 }
 
+/* Attaching again does no harm, so a thread remembers only its first few streams. */
+static void attach_if_new(void *stream) {
+    enum { REMEMBERED = 16 };
+    static _Thread_local void *attached[REMEMBERED];
+    void **slot = attached;
+    while (*slot && *slot != stream && slot < attached + REMEMBERED - 1) slot++;
+    if (*slot != stream) require(attach(pool, *slot = stream));
+}
+
 void *contender_alloc(size_t bytes, void *stream) {
-    static _Thread_local void *attached;
-    if (attach && stream && stream != attached) require(attach(pool, attached = stream));
+    if (attach && stream) attach_if_new(stream);
     void *block;
     uint32_t status = alloc_with ? alloc_with(pool, bytes, stream, REUSE_STREAM | VOUCHED, &block)
                                  : pool_alloc(pool, bytes, stream, &block);

@@ -11,8 +11,9 @@ LEAST_SHARE_OF_CORE = 0.9  # that a lone thread gets on a quiet machine
 TITLES = {
     WEIR: "Weir",
     "weir-attached": "Weir, attached",
-    "weir-stream": "Weir, `reuse=stream`",
-    "weir-vouched": "The same, vouched for",
+    "weir-stream": "`reuse=stream`",
+    "weir-stream-attached": "`reuse=stream`, attached",
+    "weir-vouched": "`reuse=stream`, vouched for",
     "weir-unsourced": "Weir, `sources=off`",
     "weir-c10": "Weir",
     "weir-c10-side": "Weir, side stream",

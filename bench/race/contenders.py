@@ -69,6 +69,9 @@ CONTENDERS = {
     "weir": Contender("weir.c"),
     "weir-attached": Contender("weir.c", env={"WEIR_RACE_ATTACH": "1"}),
     "weir-stream": Contender("weir.c", env={"WEIR_POOL_OPTIONS": "reuse=stream"}),
+    "weir-stream-attached": Contender(
+        "weir.c", env={"WEIR_POOL_OPTIONS": "reuse=stream", "WEIR_RACE_ATTACH": "1"}
+    ),
     "weir-vouched": Contender("weir.c", env={"WEIR_RACE_VOUCH": "1"}),
     "weir-unsourced": Contender("weir.c", env={"WEIR_POOL_OPTIONS": "sources=off"}),
     "torch-c10": Contender("c10.cpp", TORCH, EXPANDABLE),
@@ -79,7 +82,7 @@ CONTENDERS = {
 DEFAULT = "torch,torch-exp,rmm-fixed,weir"
 # Who runs on each further set of traces.
 FIELDS = {
-    "streams": "torch-exp,weir,weir-stream,weir-vouched",
+    "streams": "torch-exp,weir,weir-attached,weir-stream,weir-stream-attached,weir-vouched",
     "survivors": "torch-exp,weir",
     "c10": "torch-c10,weir-c10,torch-c10-side,weir-c10-side",
     "sources": "weir,weir-unsourced",

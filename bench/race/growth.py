@@ -40,7 +40,9 @@ def count_instructions(launcher: Launcher, shape: str, size: int, streams: str) 
         toggles = [f"--toggle-collect={name}" for name in DRIVER_FUNCTIONS]
         start = ["--instr-atstart=no", "--collect-atstart=yes"]
         program = [str(launcher.tool("growth")), shape, str(size), streams]
-        result = launcher.run([*valgrind, *toggles, *start, *program])
+        # The sampler of sources goes by the clock, which Valgrind slows.
+        unsampled = ["env", "WEIR_POOL_OPTIONS=sources=off"]
+        result = launcher.run([*unsampled, *valgrind, *toggles, *start, *program])
         if "error" in result:
             return result
         totals = re.findall(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)

@@ -100,7 +100,13 @@ def worst(traces: Json, metric: Metric, compare: Callable[[float, float], float]
 
 
 def stream_targets(traces: Json) -> Iterator[Target]:
-    for name, words, bound in ((WEIR, "by default", 4), ("weir-vouched", "reuse=stream", 8)):
+    for name, words, bound in (
+        (WEIR, "unattached", 4),
+        ("weir-attached", "attached", 4),
+        ("weir-stream", "reuse=stream, unattached", 8),
+        ("weir-stream-attached", "reuse=stream, attached", 8),
+        ("weir-vouched", "reuse=stream, vouched for", 8),
+    ):
         speedup = over(traces, figure("ns_per_op"), TORCH, name, geometric_mean)
         yield Target(f"streams, {words}: times faster than PyTorch", speedup, ">=", bound)
     if measured(traces, "tight"):
