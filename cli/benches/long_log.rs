@@ -27,7 +27,10 @@ fn operations(count: usize) -> impl Iterator<Item = (usize, usize)> {
 /// Returns the peak of the live bytes.
 fn write_log(path: &Path, count: usize) -> std::io::Result<usize> {
     let mut log = BufWriter::new(GzEncoder::new(File::create(path)?, Compression::new(2)));
-    writeln!(log, "Thread,Time,Action,Pointer,Size,Stream,Tag")?;
+    writeln!(
+        log,
+        "Thread,Time,Action,Pointer,Size,Stream,Tag,Source,Reuse,Graph,Arena,Notes"
+    )?;
     let (mut live, mut total, mut peak) = (vec![None; 2 * LIVE_BLOCKS], 0, 0);
     for (at, (slot, bytes)) in operations(count).enumerate() {
         let (action, (bytes, tag)) = match live[slot].take() {
@@ -45,7 +48,10 @@ fn write_log(path: &Path, count: usize) -> std::io::Result<usize> {
         peak = peak.max(total);
         let time = format!("12:00:{:02}.{:06}", at / 200_000, at % 200_000 * 5);
         let pointer = 0x7f00_0000_0000 + (slot << 26);
-        writeln!(log, "31337,{time},{action},{pointer:#x},{bytes},0,{tag}")?;
+        writeln!(
+            log,
+            "31337,{time},{action},{pointer:#x},{bytes},0,{tag},,,,,"
+        )?;
     }
     log.into_inner()?.finish().map(|_| peak)
 }

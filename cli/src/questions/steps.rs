@@ -7,7 +7,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::Result;
-use foldhash::HashMap;
 
 use crate::tape::{Name, Tape};
 use crate::trace::Op;
@@ -48,8 +47,9 @@ fn period(
     span: usize,
     (tolerance, least): (f64, usize),
 ) -> Option<u64> {
-    let taken: Vec<_> = places.iter().rev().step_by(stride).collect();
-    let mut gaps: Vec<_> = taken.windows(2).map(|pair| pair[0] - pair[1]).collect();
+    let taken = places.iter().rev().step_by(stride);
+    let pairs = taken.clone().zip(taken.skip(1));
+    let mut gaps: Vec<_> = pairs.map(|(later, earlier)| later - earlier).collect();
     (gaps.len() >= least).then_some(())?;
     let middle = gaps.len() / 2;
     let median = *gaps.select_nth_unstable(middle).1;
@@ -58,46 +58,93 @@ fn period(
     (gaps.len() >= least && covered * 10 >= span * 6).then_some(median.into())
 }
 
+/// The anchors that repeat in one way, by the distance at which they do.
+struct Votes {
+    likeness: (f64, usize),
+    most_per_step: usize,
+    by_length: BTreeMap<u64, Vec<(Rank, Anchor)>>,
+}
+
+/// The best anchor comes seldom in a step, and is missing from few: a source may be sampled.
+type Rank = (usize, Reverse<usize>);
+
+impl Votes {
+    fn new(likeness: (f64, usize), most_per_step: usize) -> Self {
+        Self {
+            likeness,
+            most_per_step,
+            by_length: BTreeMap::new(),
+        }
+    }
+
+    fn add(&mut self, anchor: Anchor, places: &[u32], span: usize) {
+        let mut strides = 1..=self.most_per_step.min(places.len());
+        let found =
+            strides.find_map(|stride| Some((stride, period(places, stride, span, self.likeness)?)));
+        if let Some((stride, length)) = found {
+            let rank = (stride, Reverse(places.len()));
+            self.by_length
+                .entry(length)
+                .or_default()
+                .push((rank, anchor));
+        }
+    }
+
+    fn winner(self) -> Option<(Anchor, u64)> {
+        let most = self.by_length.values().map(Vec::len).max()?;
+        let mut longest_first = self.by_length.into_iter().rev();
+        let (length, anchors) = longest_first.find(|(_, it)| it.len() * VOTES_DIVISOR >= most)?;
+        Some((anchors.into_iter().min()?.1, length))
+    }
+}
+
+/// Gives `visit` each key of the last requests, with its places among them and their number.
+/// Returns the number of all requests.
+fn for_each_key<Key: Copy + Ord>(
+    tape: &mut Tape,
+    key_of: impl Fn(u64, Name) -> Key,
+    mut visit: impl FnMut(Key, &[u32], usize),
+) -> Result<u64> {
+    let (mut window, mut requests) = (VecDeque::new(), 0);
+    for record in tape.rewind()? {
+        if let (Op::Allocate { request, .. }, name) = record? {
+            if window.len() == WINDOW {
+                window.pop_front();
+            }
+            window.push_back(key_of(request.bytes, name));
+            requests += 1;
+        }
+    }
+    // Sorted in place: a list for each key would take ten times the memory where sizes vary.
+    let key_at = |place: u32| window[place as usize];
+    let mut places: Vec<_> = (0..window.len() as u32).collect();
+    places.sort_unstable_by_key(|&place| (key_at(place), place));
+    for same in places.chunk_by(|&one, &next| key_at(one) == key_at(next)) {
+        visit(key_at(same[0]), same, window.len());
+    }
+    Ok(requests)
+}
+
 impl Steps {
     pub fn find(tape: &mut Tape) -> Result<Self> {
-        let (mut window, mut requests) = (VecDeque::new(), 0);
-        for record in tape.rewind()? {
-            if let (Op::Allocate { request, .. }, name) = record? {
-                if window.len() == WINDOW {
-                    window.pop_front();
-                }
-                window.push_back([Anchor::Size(request.bytes), Anchor::Name(name)]);
-                requests += 1;
+        let (mut exact, mut loose) = (Votes::new(EXACT, MOST_PER_STEP), Votes::new(LOOSE, 1));
+        let mut vote = |anchor, places: &[u32], span| {
+            if anchor != Anchor::Name(0) {
+                exact.add(anchor, places, span);
+                loose.add(anchor, places, span);
             }
-        }
-        let mut places = HashMap::<_, Vec<u32>>::default();
-        for (anchors, at) in window.iter().zip(0..) {
-            anchors
-                .iter()
-                .for_each(|&anchor| places.entry(anchor).or_default().push(at));
-        }
-        places.remove(&Anchor::Name(0));
-        let vote = |likeness, most_per_step| {
-            let mut votes = BTreeMap::<u64, Vec<_>>::new();
-            for (&anchor, places) in &places {
-                let mut strides = 1..=most_per_step;
-                let found = strides.find_map(|stride| {
-                    Some((stride, period(places, stride, window.len(), likeness)?))
-                });
-                // The best comes seldom in a step, and is missing from few: a source may be sampled.
-                if let Some((stride, length)) = found {
-                    let rank = (stride, Reverse(places.len()));
-                    votes.entry(length).or_default().push((rank, anchor));
-                }
-            }
-            let most = votes.values().map(Vec::len).max()?;
-            let (length, anchors) = votes
-                .into_iter()
-                .rev()
-                .find(|(_, it)| it.len() * VOTES_DIVISOR >= most)?;
-            Some((anchors.into_iter().min()?.1, length))
         };
-        let (anchor, length, least_length) = match (vote(EXACT, MOST_PER_STEP), vote(LOOSE, 1)) {
+        for_each_key(
+            tape,
+            |bytes, _| bytes,
+            |bytes, places, span| vote(Anchor::Size(bytes), places, span),
+        )?;
+        let requests = for_each_key(
+            tape,
+            |_, name| name,
+            |name, places, span| vote(Anchor::Name(name), places, span),
+        )?;
+        let (anchor, length, least_length) = match (exact.winner(), loose.winner()) {
             // Steps of different lengths may have layers that are all alike.
             (Some((anchor, length)), loose)
                 if loose.is_none_or(|(_, other)| other < 2 * length) =>
