@@ -371,12 +371,23 @@ enum { HOARDERS = 16 };
 static pthread_barrier_t phase;
 static weir_profiler *hoarded;
 
+/* mallinfo counts the freed chunks that glibc keeps for a thread as in use. A full cache is of one
+ * size, so it drops out of a difference. */
+static void fill_thread_cache(void) {
+    for (size_t bytes = 24; bytes <= 1032; bytes += 16) {
+        void *volatile chunks[7];
+        for (size_t i = 0; i < COUNT_OF(chunks); i++) chunks[i] = malloc(bytes);
+        for (size_t i = 0; i < COUNT_OF(chunks); i++) free(chunks[i]);
+    }
+}
+
 /* Every name at full length, and as many spans as there is room for, overlapping. */
 static void *hoard(void *unused) {
     char name[1025] = {0};
     weir_span spans[2000];
     memset(name, 'x', sizeof name - 1);
     FAILS(weir_profiler_start(NULL), INVALID_ARGUMENT, ""); /* makes the thread's own storage */
+    fill_thread_cache();
     pthread_barrier_wait(&phase);
     pthread_barrier_wait(&phase);
     for (size_t i = 0; i < COUNT_OF(spans); i++) {
@@ -386,6 +397,7 @@ static void *hoard(void *unused) {
         spans[i] = begin(hoarded, name, NULL);
         end(hoarded, overlapped);
     }
+    fill_thread_cache();
     pthread_barrier_wait(&phase);
     pthread_barrier_wait(&phase);
     for (size_t i = COUNT_OF(spans); i-- > 0;) end(hoarded, spans[i]);
