@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::extent::GRANULE;
 use crate::limits::Room;
 use crate::registry::Gate;
+use crate::space::Space;
 
 /// Outgrown segments go before the pool would hold this many times its live peak.
 const MOST_BLOAT: u64 = 3;
@@ -75,7 +76,10 @@ impl Pool {
 
         // Sizes are still creeping up once the outgrown have gone.
         let shed = u64::from(attempt.has_shed_outgrown) * needed;
-        let size = room.segment_size(request.size, outgrown + shed, usage.spare() - outgrown);
+        let mut size = room.segment_size(request.size, outgrown + shed, usage.spare() - outgrown);
+        if request.user.arena.is_some() {
+            size = size.min(Space::most_for_arena(request.size));
+        }
         let is_bloated = (usage.reserved + size) / MOST_BLOAT >= usage.peak_with(request.size);
         if is_bloated && outgrown >= usage.reserved / 4 && outgrown > 0 && shed == 0 {
             return Ok(Growth::Outgrown(outgrown));
@@ -92,9 +96,7 @@ impl Pool {
         }
         let claim = books.space.add_segment(segment, request.size, request.user);
         books.recount_zones();
-        Ok(claim.map_or(Growth::Again, |claim| {
-            Growth::Served(books.serve(claim, request))
-        }))
+        Ok(Growth::Served(books.serve(claim, request)))
     }
 
     pub(super) fn shed_outgrown(&self, request: &Request, bytes: u64) -> Result<()> {

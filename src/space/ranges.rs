@@ -48,13 +48,17 @@ impl Space {
         Some(self.heap.remove_range(smallest))
     }
 
+    /// All of a segment is an arena's for as long as it lives, so it takes none larger than this.
+    pub fn most_for_arena(size: u64) -> u64 {
+        (2 * size / GRANULE).max(16) * GRANULE
+    }
+
     /// Takes out an empty range with room for `size`, but not the last for large blocks.
     pub(super) fn take_range_for_arena(&mut self, size: u64) -> Option<Extent> {
         let is_large = |&id: &NodeId| self.heap[id].zone() == Zone::Large;
-        // All of a segment is the arena's for as long as it lives.
         let most = match self.is_paged {
             true => u64::from(self.heap.tops().filter(is_large).nth(1).is_some()) * u64::MAX,
-            false => (2 * size).max(16 * GRANULE),
+            false => Self::most_for_arena(size),
         };
         let extent = |id: NodeId| self.heap[id].extent();
         let best = (self.empty_ranges())
@@ -98,10 +102,14 @@ impl Space {
         self.heap.add_range(segment, Zone::Large);
     }
 
-    /// Adds a segment for blocks of `size`, and claims the first, unless that is for an arena.
-    pub fn add_segment(&mut self, segment: Extent, size: u64, user: User) -> Option<Claim> {
-        let hole = self.heap.add_range(segment, self.heap.zone_for(size));
-        (user.arena.is_none()).then(|| Claim(None, self.heap.claim_front(hole, size)))
+    /// Adds a segment for blocks of `size`, and claims the first.
+    pub fn add_segment(&mut self, segment: Extent, size: u64, user: User) -> Claim {
+        let hole = match user.arena {
+            Some(arena) => self.give_range(arena, segment),
+            None => self.heap.add_range(segment, self.heap.zone_for(size)),
+        };
+        let front = self.heap_of_mut(user.arena).claim_front(hole, size);
+        Claim(user.arena, front)
     }
 
     /// For segments, where every hole is ready. Only when room `is_short` will either zone do.
