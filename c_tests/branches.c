@@ -25,6 +25,112 @@ POOL_TEST(a_block_freed_on_a_side_stream_comes_back, ON_GPU) { cross_at_each_lay
 POOL_TEST(so_does_a_recorded_one, ON_GPU) { cross_at_each_layer(true, ""); }
 POOL_TEST(and_one_that_stays_on_its_stream, ON_GPU) { cross_at_each_layer(true, "reuse=stream"); }
 
+/* Each layer has a block on the side stream while it makes another, so the peak is two. */
+static void work_beside_the_side_stream(bool has_arena, bool records, const char *options) {
+    weir_pool *pool = new_pool_with("%s", options);
+    weir_arena *arena = NULL;
+    CUstream stream = new_stream(), side = new_stream();
+    if (has_arena) OK(weir_arena_create(pool, NULL, &arena));
+    begin_capture(stream);
+    if (has_arena) OK(weir_pool_join_arena(pool, arena, stream));
+    for (int layer = 0; layer < 12; layer++) {
+        void *block = take(pool, BLOCK, stream);
+        work_on(block, BLOCK, stream);
+        order_after(side, stream);
+        work_on(block, BLOCK, side);
+        if (records) OK(weir_pool_record_stream(pool, block, side));
+        give(pool, block, records ? stream : side);
+        use_briefly(pool, BLOCK, stream);
+        order_after(stream, side);
+    }
+    graph graph = end_capture(stream);
+    CHECK_EQ(reserved(pool), 2 * BLOCK);
+    replay(graph, stream);
+    destroy_graph(graph);
+    OK(weir_arena_destroy(arena));
+    DESTROY(pool);
+}
+
+POOL_TEST(a_later_free_on_the_side_does_not_hold_up_an_earlier_one, ON_GPU) {
+    work_beside_the_side_stream(false, false, "");
+    work_beside_the_side_stream(false, true, "");
+    work_beside_the_side_stream(false, true, "reuse=stream");
+}
+
+POOL_TEST(nor_in_an_arena, ON_GPU) {
+    work_beside_the_side_stream(true, true, "");
+    work_beside_the_side_stream(true, true, "reuse=stream");
+    work_beside_the_side_stream(true, false, "");
+}
+
+enum { BRANCHES = 3, PER_LAYER = 5 };
+
+typedef struct {
+    void *start;
+    size_t bytes;
+    CUstream holder;
+} held_block;
+
+/* Blocks are made, passed on and freed on any of the streams, which all meet at the end. */
+static void random_layer(weir_pool *pool, CUstream streams[BRANCHES], bool varies, uint64_t *seed) {
+    held_block blocks[PER_LAYER];
+    for (size_t made = 0, live = 0; made < PER_LAYER || live > 0;) {
+        CUstream stream = streams[random_below(seed, BRANCHES)];
+        held_block *block = &blocks[random_below(seed, live + (made < PER_LAYER))];
+        if (block == &blocks[live]) {
+            const size_t most = varies ? BLOCK >> random_below(seed, 12) : 0;
+            const size_t bytes = varies ? 1 + random_below(seed, most) : BLOCK;
+            *block = (held_block){take(pool, bytes, stream), bytes, stream};
+            made++, live++;
+        }
+        if (stream != block->holder) order_after(stream, block->holder);
+        work_on(block->start, block->bytes, stream);
+        switch (random_below(seed, 4)) {
+        case 0:
+            OK(weir_pool_record_stream(pool, block->start, stream));
+            give(pool, block->start, block->holder);
+            *block = blocks[--live];
+            break;
+        case 1:
+            give(pool, block->start, stream);
+            *block = blocks[--live];
+            break;
+        default: block->holder = stream;
+        }
+    }
+    for (size_t i = 1; i < BRANCHES; i++) order_after(streams[0], streams[i]);
+}
+
+/* The race detector judges the replay. */
+static size_t cost_of_random_graph(uint64_t seed, const char *options, bool has_arena, bool varies) {
+    CUstream streams[BRANCHES] = {new_stream(), new_stream(), new_stream()};
+    weir_pool *pool = new_pool_with("%s", options);
+    weir_arena *arena = NULL;
+    if (has_arena) OK(weir_arena_create(pool, NULL, &arena));
+    begin_capture(streams[0]);
+    if (has_arena) OK(weir_pool_join_arena(pool, arena, streams[0]));
+    for (int layer = 0; layer < 20; layer++) {
+        for (size_t i = 1; i < BRANCHES; i++) order_after(streams[i], streams[0]);
+        random_layer(pool, streams, varies, &seed);
+    }
+    graph graph = end_capture(streams[0]);
+    const size_t cost = reserved(pool);
+    replay(graph, streams[0]);
+    destroy_graph(graph);
+    OK(weir_arena_destroy(arena));
+    DESTROY(pool);
+    return cost;
+}
+
+POOL_TEST(any_graph_costs_no_more_than_one_of_its_layers, ON_GPU) {
+    for (uint64_t seed = 1; seed <= 240; seed++) {
+        const bool has_arena = seed & 1, varies = seed & 2, is_owned = seed & 4;
+        /* Under that rule each stream keeps its own. */
+        const size_t most = (is_owned ? BRANCHES : 1) * PER_LAYER * BLOCK;
+        CHECK_LE(cost_of_random_graph(seed, is_owned ? "reuse=stream" : "", has_arena, varies), most);
+    }
+}
+
 POOL_TEST(not_before_the_join_nor_on_no_evidence, ON_GPU) {
     weir_pool *pool = new_pool();
     CUstream stream = new_stream(), side = new_stream();

@@ -5,9 +5,9 @@
 
 use slab::Slab;
 
-use super::branches::is_covered;
 use super::heap::{Heap, NodeId};
 use super::order::{Order, Stream, User, Wait};
+use super::scratch::{Reach, is_covered};
 use crate::Map;
 use crate::error::Result;
 use crate::extent::Runs;
@@ -211,7 +211,13 @@ impl Arena {
     }
 
     /// Gives `user` all that it may have by now. While a claim is pending no lane is given up.
-    pub fn recover(&mut self, user: User, order: &mut Order, has_pending: bool) -> Result<()> {
+    pub fn recover(
+        &mut self,
+        user: User,
+        (mut behind, reach): (Vec<Fence>, Reach),
+        order: &mut Order,
+        has_pending: bool,
+    ) -> Result<()> {
         let (own, freer) = (self.lane_of(user, order), order.lane_of(user.identity));
         let mut done = Vec::new();
         order.next_round();
@@ -226,7 +232,6 @@ impl Arena {
             };
             done.push(Fence { lane, tick });
         }
-        let mut behind = order.fences_behind(user.identity)?;
         let (others, tick) = (behind.clone(), order.now());
         behind.push(Fence { lane: freer, tick });
 
@@ -256,6 +261,10 @@ impl Arena {
         for fence in others {
             let lane = self.lane(Key::Freed(fence.lane));
             (self.heap).hand_over(lane, fence.tick, |_| Fence { lane: own, tick });
+        }
+        for lane in reach.lanes {
+            let lane = self.lane(Key::Freed(lane));
+            (self.heap).hand_over_parts(lane, &reach.runs, Fence { lane: own, tick });
         }
         self.shed(own);
         let is_used = |at: usize, heap: &Heap| {

@@ -205,7 +205,8 @@ impl Space {
         let mut fit = self.fit_in_arena(size, user);
         if !fit.is_some_and(|(_, extent)| self.pages.is_ready(extent)) {
             let has_pending = self.pages.is_planned();
-            (self.arenas.get_mut(id)).recover(user, &mut self.order, has_pending)?;
+            let branches = self.reach_of_branch(user.identity)?;
+            (self.arenas.get_mut(id)).recover(user, branches, &mut self.order, has_pending)?;
             fit = self.fit_in_arena(size, user);
         }
         if fit.is_none() && self.adopt_range(id, size)? {

@@ -105,6 +105,7 @@ impl Space {
     ) -> Result<()> {
         match (other_uses, free.fences.single()) {
             (None, Some(fence)) if free.live.arena.is_none() => {
+                self.note_scratch(free.origin.extent, &[fence]);
                 let aside = self.heap.set_aside(free.live.found);
                 self.return_to_heap(aside, fence);
             }
@@ -133,6 +134,7 @@ impl Space {
         let graph =
             graph.filter(|&g| !self.order.has_passed(g) && !self.order.same_capture(g, last));
         fences.extend(graph);
+        self.note_scratch(free.origin.extent, &fences);
         if let Some(arena) = free.live.arena {
             let aside = self.heap_of_mut(Some(arena)).set_aside(free.live.found);
             self.free_to_arena(arena, (aside, free.live.block), last, fences);

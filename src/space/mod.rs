@@ -27,6 +27,7 @@ mod pages;
 mod placing;
 mod ranges;
 mod recover;
+mod scratch;
 mod streams;
 #[cfg(test)]
 mod validate;
@@ -75,6 +76,7 @@ pub struct Space {
     tracking: IdleTracking,
     /// Freed blocks that wait for several fences: those still to pass, the next last.
     awaiting_fences: Map<NodeId, Vec<Fence>>,
+    scratch: scratch::Scratch,
     /// Listed lanes at which a free looks for streams to forget.
     sweep_at: usize,
     /// The pool's clock when a request last searched the other lanes.
@@ -106,6 +108,7 @@ impl Space {
             alignment_mask: alignment - 1,
             tracking: IdleTracking::default(),
             awaiting_fences: Map::default(),
+            scratch: Default::default(),
             sweep_at: 0,
             searched_at: 0,
             borrowings: Borrowings::default(),
@@ -137,10 +140,11 @@ impl Space {
         Some(start)
     }
 
-    /// The same for a stream that the driver has been asked about.
+    /// The same for a stream that the driver has been asked about. A capture's blocks must all come
+    /// through `commit`.
     #[inline(always)]
     pub fn try_take_for(&mut self, user: User, bytes: u64, stream: Stream) -> Option<u64> {
-        (user.graph.is_none() && user.arena.is_none() && !self.heap.is_being_copied())
+        (!user.is_capturing && user.arena.is_none() && !self.heap.is_being_copied())
             .then_some(())?;
         let lane = self.order.lane_of(user.identity);
         let start = self.try_take_in(lane, (bytes, 0), (stream, user.owner))?;
@@ -203,6 +207,7 @@ impl Space {
         let heap = self.heap_of_mut(claim.0);
         heap.commit(claim.1, Block { maker, ..block });
         let extent = heap[claim.1].extent();
+        self.scratch.note_block(extent);
         if let Some(arena) = claim.0 {
             self.note_arena_block(arena, extent);
         }

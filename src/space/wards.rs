@@ -183,7 +183,12 @@ impl Space {
         };
         for ward in &self.wards.all {
             let arena = self.arenas.get_mut(ward.ordinary);
-            arena.recover(User::NOBODY, &mut self.order, self.pages.is_planned())?;
+            arena.recover(
+                User::NOBODY,
+                Default::default(),
+                &mut self.order,
+                self.pages.is_planned(),
+            )?;
             for hole in arena.heap.holes(LaneId::CLEAN, GRANULE) {
                 let extent = arena.heap[hole].extent();
                 self.pages.mark_idle(extent, extent, |_| idle);

@@ -36,6 +36,21 @@ impl Heap {
         }
     }
 
+    /// Gives `fence`, which is another lane's, to what the holes of `lane` have of `runs`. Those
+    /// are by address, and do not touch.
+    pub fn hand_over_parts(&mut self, lane: LaneId, runs: &[Extent], fence: Fence) {
+        for id in self.holes(lane, 0).collect::<Vec<_>>() {
+            let whole = self[id].extent();
+            let first = runs.partition_point(|run| run.end <= whole.start);
+            let parts = runs[first..].iter().map(|run| run.overlap(whole));
+            // What is left above a part keeps the hole's id.
+            for part in parts.take_while(|part| !part.is_empty()) {
+                let (aside, _) = self.claim(id, part);
+                self.free(aside, fence);
+            }
+        }
+    }
+
     /// Makes clean whatever of the holes of `lane` is not in `unfinished`, which is runs by address
     /// that do not touch, each with its tick.
     pub fn narrow(&mut self, lane: LaneId, unfinished: &[(Extent, u64)]) {
