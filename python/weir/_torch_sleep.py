@@ -30,9 +30,12 @@ def _set_apart(name: str) -> Iterator[None]:
     _gpus_by_name.setdefault(name, set()).add(gpu)
     if not torch.cuda.is_current_stream_capturing():
         # What all models share must sleep with none.
-        with tag(None):
+        with tag(None), warnings.catch_warnings():
+            # PyTorch gives the backward thread its context, and says so.
+            warnings.filterwarnings("ignore", "Attempting to run cuBLAS")
             _make_workspaces()
-            _hold_random_state(gpu)
+            if torch.__version__ < "2.14":
+                _hold_random_state(gpu)
     with tag(name):
         yield
 
@@ -52,12 +55,10 @@ def _make_workspaces() -> None:
 
 @functools.cache
 def _hold_random_state(gpu: int) -> torch.cuda.CUDAGraph:
-    """In PyTorch 2.11 graphs share the generator's seed, which lives while any is registered."""
+    """In older PyTorch, graphs share the generator's seed, which lives while any is registered."""
     graph = torch.cuda.CUDAGraph()
-    with warnings.catch_warnings(), torch.inference_mode(False):
-        warnings.simplefilter("ignore")  # Later releases need no registration, and say so.
-        if hasattr(graph, "register_generator_state"):
-            graph.register_generator_state(torch.cuda.default_generators[gpu])
+    with torch.inference_mode(False):
+        graph.register_generator_state(torch.cuda.default_generators[gpu])
     return graph
 
 
