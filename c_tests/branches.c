@@ -101,19 +101,24 @@ static void random_layer(weir_pool *pool, CUstream streams[BRANCHES], bool varie
     for (size_t i = 1; i < BRANCHES; i++) order_after(streams[0], streams[i]);
 }
 
+static graph random_graph(weir_pool *pool, weir_arena *arena, CUstream streams[BRANCHES], bool varies,
+                          uint64_t *seed) {
+    begin_capture(streams[0]);
+    if (arena) OK(weir_pool_join_arena(pool, arena, streams[0]));
+    for (int layer = 0; layer < 20; layer++) {
+        for (size_t i = 1; i < BRANCHES; i++) order_after(streams[i], streams[0]);
+        random_layer(pool, streams, varies, seed);
+    }
+    return end_capture(streams[0]);
+}
+
 /* The race detector judges the replay. */
 static size_t cost_of_random_graph(uint64_t seed, const char *options, bool has_arena, bool varies) {
     CUstream streams[BRANCHES] = {new_stream(), new_stream(), new_stream()};
     weir_pool *pool = new_pool_with("%s", options);
     weir_arena *arena = NULL;
     if (has_arena) OK(weir_arena_create(pool, NULL, &arena));
-    begin_capture(streams[0]);
-    if (has_arena) OK(weir_pool_join_arena(pool, arena, streams[0]));
-    for (int layer = 0; layer < 20; layer++) {
-        for (size_t i = 1; i < BRANCHES; i++) order_after(streams[i], streams[0]);
-        random_layer(pool, streams, varies, &seed);
-    }
-    graph graph = end_capture(streams[0]);
+    graph graph = random_graph(pool, arena, streams, varies, &seed);
     const size_t cost = reserved(pool);
     replay(graph, streams[0]);
     destroy_graph(graph);
@@ -128,6 +133,38 @@ POOL_TEST(any_graph_costs_no_more_than_one_of_its_layers, ON_GPU) {
         /* Under that rule each stream keeps its own. */
         const size_t most = (is_owned ? BRANCHES : 1) * PER_LAYER * BLOCK;
         CHECK_LE(cost_of_random_graph(seed, is_owned ? "reuse=stream" : "", has_arena, varies), most);
+    }
+}
+
+/* Pages move under the graphs that come and go here, and some graphs are of a tag that sleeps. */
+SIM_POOL_TEST(random_graphs_share_a_tight_pool_with_eager_work, ON_GPU) {
+    CUstream streams[BRANCHES] = {new_stream(), new_stream(), new_stream()};
+    for (uint64_t round = 1; round <= 24; round++) {
+        const bool sleeps = round & 1 && !backend_is(PLAIN), has_arena = round & 2;
+        const size_t layers_held = backend_is(PLAIN) ? 7 : 4;
+        weir_pool *pool = new_pool_with("limit=%zu", layers_held * PER_LAYER * BLOCK);
+        weir_arena *arena = NULL;
+        if (sleeps) OK(weir_pool_set_apart(pool, "model"));
+        if (has_arena) OK(weir_arena_create(pool, NULL, &arena));
+        graph graphs[2];
+        for (uint64_t turn = 0, seed = round; turn < 8; turn++) {
+            if (turn >= 2) destroy_graph(graphs[turn % 2]);
+            OK(weir_tag_set("model"));
+            graphs[turn % 2] = random_graph(pool, arena, streams, turn % 3, &seed);
+            OK(weir_tag_set(NULL));
+            for (uint64_t i = 0; i <= turn && i < 2; i++) replay(graphs[i], streams[0]);
+            for (int i = 0; i < 3; i++) random_layer(pool, streams, i, &seed);
+            CU(cu.CtxSynchronize());
+            if (!sleeps) continue;
+            OK(weir_pool_sleep(pool, "model", WEIR_SLEEP_DISCARD));
+            random_layer(pool, streams, false, &seed);
+            OK(weir_pool_wake(pool, "model"));
+        }
+        destroy_graph(graphs[0]), destroy_graph(graphs[1]);
+        OK(weir_arena_destroy(arena));
+        OK(weir_pool_trim(pool, 0));
+        CHECK_EQ(reserved(pool), 0);
+        DESTROY(pool);
     }
 }
 
