@@ -101,8 +101,8 @@ static void random_layer(weir_pool *pool, CUstream streams[BRANCHES], bool varie
     for (size_t i = 1; i < BRANCHES; i++) order_after(streams[0], streams[i]);
 }
 
-static graph random_graph(weir_pool *pool, weir_arena *arena, CUstream streams[BRANCHES], bool varies,
-                          uint64_t *seed) {
+static graph random_graph(weir_pool *pool, weir_arena *arena, CUstream streams[BRANCHES],
+                          bool varies, uint64_t *seed) {
     begin_capture(streams[0]);
     if (arena) OK(weir_pool_join_arena(pool, arena, streams[0]));
     for (int layer = 0; layer < 20; layer++) {
@@ -113,7 +113,8 @@ static graph random_graph(weir_pool *pool, weir_arena *arena, CUstream streams[B
 }
 
 /* The race detector judges the replay. */
-static size_t cost_of_random_graph(uint64_t seed, const char *options, bool has_arena, bool varies) {
+static size_t cost_of_random_graph(uint64_t seed, const char *options, bool has_arena,
+                                   bool varies) {
     CUstream streams[BRANCHES] = {new_stream(), new_stream(), new_stream()};
     weir_pool *pool = new_pool_with("%s", options);
     weir_arena *arena = NULL;
@@ -132,7 +133,8 @@ POOL_TEST(any_graph_costs_no_more_than_one_of_its_layers, ON_GPU) {
         const bool has_arena = seed & 1, varies = seed & 2, is_owned = seed & 4;
         /* Under that rule each stream keeps its own. */
         const size_t most = (is_owned ? BRANCHES : 1) * PER_LAYER * BLOCK;
-        CHECK_LE(cost_of_random_graph(seed, is_owned ? "reuse=stream" : "", has_arena, varies), most);
+        const char *options = is_owned ? "reuse=stream" : "";
+        CHECK_LE(cost_of_random_graph(seed, options, has_arena, varies), most);
     }
 }
 
