@@ -6,9 +6,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::Map;
+use crate::Set;
 use crate::extent::{Extent, runs};
 use crate::fence::{Fence, LaneId};
-use crate::{Map, Set};
 
 /// Whether work that comes after all of `behind` comes after `fence`.
 pub fn is_covered(fence: Fence, behind: &[Fence]) -> bool {
