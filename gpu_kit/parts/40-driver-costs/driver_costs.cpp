@@ -123,16 +123,21 @@ void graph_ownership(CUstream stream) {
     TIME(cuGraphDestroy, graph);
 }
 
-void plain_and_pinned(size_t bytes) {
+void plain_and_pinned(size_t bytes, CUstream stream) {
     CUdeviceptr block;
     void *pinned;
     TIME(cuMemAlloc_v2, &block, bytes);
+    if (bytes <= 32 * MiB) { // pinning is slow, and its cost is linear
+        TIME(cuMemHostAlloc, &pinned, bytes, 1);
+        ull id;
+        TIME(cuPointerGetAttribute, &id, CU_POINTER_ATTRIBUTE_BUFFER_ID, uintptr_t(pinned));
+        // The copies of a sleep and a wake. Their time shows in the wait.
+        TIME(cuMemcpyDtoHAsync_v2, pinned, block, bytes, stream);
+        TIME(cuMemcpyHtoDAsync_v2, block, pinned, bytes, stream);
+        TIME(cuStreamSynchronize, stream);
+        TIME(cuMemFreeHost, pinned);
+    }
     TIME(cuMemFree_v2, block);
-    if (bytes > 32 * MiB) return; // pinning is slow, and its cost is linear
-    TIME(cuMemHostAlloc, &pinned, bytes, 1);
-    ull id;
-    TIME(cuPointerGetAttribute, &id, CU_POINTER_ATTRIBUTE_BUFFER_ID, uintptr_t(pinned));
-    TIME(cuMemFreeHost, pinned);
 }
 
 void one_page(size_t bytes) {
@@ -211,7 +216,7 @@ int main() {
         graph_ownership(stream);
         for (size_t megabytes : {2, 16, 128}) {
             variant = ", " + std::to_string(megabytes) + " MiB";
-            plain_and_pinned(megabytes * MiB);
+            plain_and_pinned(megabytes * MiB, stream);
             if (can_map) one_page(megabytes * MiB);
         }
         variant = "";
