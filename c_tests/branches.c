@@ -1,17 +1,21 @@
 /* Blocks that cross between the streams of one capture, and graphs that come and go. */
 #include "support.h"
 
+static void pass_block_to_side(weir_pool *pool, CUstream stream, CUstream side, bool records) {
+    void *block = take(pool, BLOCK, stream);
+    work_on(block, BLOCK, stream);
+    order_after(side, stream);
+    work_on(block, BLOCK, side);
+    if (records) OK(weir_pool_record_stream(pool, block, side));
+    give(pool, block, records ? stream : side);
+}
+
 static void cross_at_each_layer(bool records, const char *options) {
     weir_pool *pool = new_pool_with("%s", options);
     CUstream stream = new_stream(), side = new_stream();
     begin_capture(stream);
     for (int layer = 0; layer < 40; layer++) {
-        void *block = take(pool, BLOCK, stream);
-        work_on(block, BLOCK, stream);
-        order_after(side, stream);
-        work_on(block, BLOCK, side);
-        if (records) OK(weir_pool_record_stream(pool, block, side));
-        give(pool, block, records ? stream : side);
+        pass_block_to_side(pool, stream, side, records);
         order_after(stream, side);
     }
     graph graph = end_capture(stream);
@@ -34,12 +38,7 @@ static void work_beside_the_side_stream(bool has_arena, bool records, const char
     begin_capture(stream);
     if (has_arena) OK(weir_pool_join_arena(pool, arena, stream));
     for (int layer = 0; layer < 12; layer++) {
-        void *block = take(pool, BLOCK, stream);
-        work_on(block, BLOCK, stream);
-        order_after(side, stream);
-        work_on(block, BLOCK, side);
-        if (records) OK(weir_pool_record_stream(pool, block, side));
-        give(pool, block, records ? stream : side);
+        pass_block_to_side(pool, stream, side, records);
         use_briefly(pool, BLOCK, stream);
         order_after(stream, side);
     }

@@ -70,10 +70,6 @@ impl Pool {
             self.unlock_and_log(books);
             return Ok(start);
         }
-        if let Some(start) = books.try_alloc_observed(bytes, stream, wishes.terms) {
-            self.unlock_and_log(books);
-            return Ok(start);
-        }
         self.alloc_in_full(books, bytes, stream, wishes, &Label::default())
     }
 

@@ -14,6 +14,11 @@ use crate::registry::Gate;
 use crate::space::{Block, Rest, Stream, User};
 use crate::text::{Bytes, cut, quoted};
 
+fn sleeping(books: &Books, wards: &[WardId]) -> Vec<WardId> {
+    let is_asleep = |&ward: &WardId| books.space.rest(ward) == Rest::Asleep;
+    wards.iter().copied().filter(is_asleep).collect()
+}
+
 fn runs_of(books: &Books, ward: WardId) -> Vec<Extent> {
     books
         .space
@@ -148,11 +153,7 @@ impl Pool {
         pages: &PageBacking,
         wards: &[WardId],
     ) -> Result<()> {
-        let asleep: Vec<_> = wards
-            .iter()
-            .copied()
-            .filter(|&ward| books.space.rest(ward) == Rest::Asleep)
-            .collect();
+        let asleep = sleeping(&books, wards);
         let plan = books.space.plan_emptying(&asleep);
         let (mut books, emptied) = self.carry_out(gate, books, pages, &plan);
         books.recount_zones();
@@ -197,11 +198,7 @@ impl Pool {
         books: Locked<'a, Books>,
         wards: &[WardId],
     ) -> Result<()> {
-        let wards: Vec<_> = wards
-            .iter()
-            .copied()
-            .filter(|&ward| books.space.rest(ward) == Rest::Asleep)
-            .collect();
+        let wards = sleeping(&books, wards);
         let copy_of = |&ward| Some((books.saved.get(&ward)?.clone(), runs_of(&books, ward)));
         let copies: Vec<_> = wards.iter().filter_map(copy_of).collect();
         drop(books);
